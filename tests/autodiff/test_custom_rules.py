@@ -1,9 +1,12 @@
+import ctypes
 import gc
+import struct
 import types
 import weakref
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import autotape as at
 from tests.support import assert_close, assert_derivative, f64
@@ -221,6 +224,14 @@ def test_a_rule_that_uses_results_from_numpy_raises_at_second_order(disguise):
         lambda array, x: np.cos(x, out=array),
         lambda array, x: np.copyto(array, np.cos(x)),
         lambda array, x: array.fill(np.cos(x)),
+        lambda array, x: np.cos(x, array),
+        lambda array, x: np.cos(*(x, array)),
+        lambda array, x: (np.cos if x > 0 else np.sin)(x, array),
+        lambda array, x: np.sum(np.cos(x)[None], 0, None, array),
+        lambda array, x: np.cos(x)[None].sum(0, None, array),
+        lambda array, x: np.add.at(array, (), np.cos(x) - array),
+        lambda array, x: struct.pack_into("d", array, 0, np.cos(x)),
+        lambda array, x: ctypes.memmove(array.ctypes.data, np.cos(x).tobytes(), 8),
         None,
     ],
 )
@@ -237,6 +248,30 @@ def test_an_outer_array_counts_as_a_result_only_if_the_function_may_write_to_it(
     else:
         with pytest.raises(RuleError, match="first order only"):
             at.grad(at.grad(f))(f64(1.0))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda matrix, x: np.dot(matrix, x),
+        lambda matrix, x: matrix.dot(x if len(x) else -x),
+        lambda matrix, x: np.sum(matrix * x, axis=1, keepdims=False),
+        lambda matrix, x: np.stack([np.multiply(row, x).sum() for row in matrix]),
+        lambda matrix, x: scipy.linalg.solve(np.linalg.inv(matrix), x),
+    ],
+)
+def test_a_matrix_that_numpy_only_reads_is_a_constant_of_the_rule(product):
+    matrix = np.array([[1.0, 2.0], [3.0, 5.0]])
+
+    @at.custom_gradient
+    def f(x):
+        def rule(g):
+            return at.matmul(g, matrix)
+
+        return product(matrix, x.numpy()), rule
+
+    hessian = at.hessian(lambda x: at.sum(f(x) ** 2))(f64([1.0, 2.0]))
+    np.testing.assert_allclose(hessian, 2 * matrix.T @ matrix)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 Such a result depends on the function's inputs, but looks like a constant. A derivative of the rule would miss that.
 """
 
-import dis
 import functools
 import gc
 import numbers
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from autotape._src.autodiff.custom.array_writes import may_write
 from autotape._src.base import names_in
 from autotape._src.record import Handle
 from tape_ops.kit import dtypes
@@ -23,7 +23,6 @@ _NO_DATA = (
 )
 _CONTAINERS = (tuple, list, dict, functools.partial, types.MethodType, types.BuiltinMethodType)
 _MOST_OBJECTS = 1000
-_WRITERS = {"copyto", "fill", "fill_diagonal", "flat", "out", "place", "put", "put_along_axis", "putmask", "sort"}
 
 # An object, and whether the function may have put it where it is.
 _Found = tuple[Any, bool]
@@ -59,7 +58,7 @@ def reaches_host_results(
             if dtypes.is_inexact(thing.dtype) and is_suspect(thing, is_new):
                 return True
         elif isinstance(thing, float | complex | np.ndarray | np.generic):
-            is_written = isinstance(thing, np.ndarray) and thing.flags.writeable and _may_write(function)
+            is_written = isinstance(thing, np.ndarray) and thing.flags.writeable and may_write(function)
             if (is_new or is_written) and np.result_type(thing).kind not in "biu":
                 return True
         elif isinstance(thing, types.FunctionType):
@@ -70,26 +69,3 @@ def reaches_host_results(
             # The function may have written to any object but a tuple, however old that is.
             pending += [(each, is_new or not isinstance(thing, tuple)) for each in gc.get_referents(thing)]
     return bool(pending)
-
-
-def _may_write(function: types.FunctionType) -> bool:
-    """Whether it, or a function beside it that it names, has code that writes into an array."""
-    found = [function]
-    for each in found:  # it grows
-        named = [each.__globals__.get(name) for name in names_in(each.__code__, "LOAD_GLOBAL")]
-        for other in named + gc.get_referents(*each.__closure__ or ()):
-            if isinstance(other, types.FunctionType) and other.__globals__ is each.__globals__ and other not in found:
-                found.append(other)
-    return any([_has_write(each.__code__) for each in found])
-
-
-@functools.lru_cache(maxsize=256)
-def _has_write(code: types.CodeType) -> bool:
-    keywords = [name for each in code.co_consts if isinstance(each, tuple) for name in each]
-    steps = list(dis.get_instructions(code))
-    return (
-        not _WRITERS.isdisjoint([*code.co_names, *keywords])
-        or any([each.opname in ("STORE_SUBSCR", "STORE_SLICE") for each in steps])
-        or any([each.opname == "BINARY_OP" and each.argrepr.endswith("=") for each in steps])
-        or any([_has_write(each) for each in code.co_consts if isinstance(each, types.CodeType)])
-    )

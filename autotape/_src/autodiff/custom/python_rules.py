@@ -87,7 +87,8 @@ class PythonRule(Rule):
             self.name,
             self.mode,
             "is of first order only, because it reads a tensor into NumPy or Python, or may use what its function "
-            "computed there. Write it in autotape ops, from only the function's arguments and output tensors.",
+            "computed there. Write it in autotape ops, from only the function's arguments and output tensors. "
+            "Give it a constant array as a tensor, or with `flags.writeable = False`.",
             ModeError,
         )
         suspects = [*site.inputs, *(vectors if witness.exported else ())]
