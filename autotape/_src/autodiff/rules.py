@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from autotape._src.base import RepeatFilter
-from autotape._src.base.caches import WeightedCache
+from autotape._src.base.caches import Shortlist, WeightedCache
 from autotape._src.base.collector import untrack
 from autotape._src.execute import LARGE_WRITE_BYTES
 from autotape._src.ir.signatures import Signature
@@ -21,6 +21,7 @@ from tape_ops.kit.masked import Masked
 
 # The forms of a result in the layout of a staged rule.
 _ABSENT, _PLAIN, _MASKED, _APPLIED = 0, 1, 2, 3
+_DIGEST_MASK = 2**48 - 1  # so that a digest never overflows a C integer
 
 
 class Vector:
@@ -58,9 +59,10 @@ RuleFunction: TypeAlias = Callable[[Any, Any, list[Any], list[Any]], list[Any]]
 
 
 class _StagedRule:
-    __slots__ = ("closure", "layout")
+    __slots__ = ("closure", "key", "layout")
 
-    def __init__(self, closure: Closure | None, layout: list[int]) -> None:
+    def __init__(self, key: tuple[Any, ...], closure: Closure | None, layout: list[int]) -> None:
+        self.key = key  # the rule, the signature, the detail, and the form of each vector
         self.closure = closure  # None if the rule has to be run each time
         self.layout = layout
 
@@ -71,19 +73,22 @@ def run_rule(
     """What `rule` gives. None is an absent vector. It takes over the list of `primals`."""
     if not may_stage_rules(state) or (signature is not None and signature.has_python_rule):
         return rule(signature, detail, primals, vectors)
-    forms: list[Any] = [None] * (3 + len(vectors))
-    forms[0], forms[1], forms[2] = rule, signature, detail
-    for position in range(len(vectors)):
-        vector = vectors[position]
-        if vector is not None and vector.mask is None:
-            forms[3 + position] = vector.value.type
-        elif vector is not None:
-            forms[3 + position] = vector.value.type, vector.mask.type, vector.applied
-    key = tuple(forms)
-    staged = _staged_rules.get(key)
-    # The rule of an op with many operands, such as a stack, may never meet that number again.
-    if staged is None and (state.trace.is_staging or _repeats.admits(key, _staging_cost(signature, primals))):
-        staged = _stage_rule(key)
+    digest = hash(detail) ^ (0 if signature is None else signature.serial)
+    for vector in vectors:
+        digest = (digest & _DIGEST_MASK) * 8191
+        if vector is not None:
+            digest += 2 * vector.value.type.serial + (vector.mask is not None)
+    staged = _shortlist.get(digest, False)
+    if not _is_for(staged, rule, signature, detail, vectors):
+        staged = _shortlist.get(digest, True)
+        if not _is_for(staged, rule, signature, detail, vectors):
+            key = rule, signature, detail, *[_form_of_vector(vector) for vector in vectors]
+            staged = _staged_rules.get(key)
+            # The rule of an op with many operands, such as a stack, may never meet that number again.
+            if staged is None and (state.trace.is_staging or _repeats.admits(key, _staging_cost(signature, primals))):
+                staged = _stage_rule(key)
+            if staged is not None:
+                _shortlist.put(digest, staged)
     if staged is None or staged.closure is None:
         return rule(signature, detail, primals, vectors)
     for vector in vectors:
@@ -94,11 +99,31 @@ def run_rule(
     return _unpacked(staged.closure.call(state, primals, False), staged.layout)
 
 
+def _form_of_vector(vector: Vector | None) -> Any:
+    if vector is None:
+        return None
+    return vector.value.type if vector.mask is None else (vector.value.type, vector.mask.type, vector.applied)
+
+
+def _is_for(staged: _StagedRule | None, rule: Any, signature: Signature | None, detail: Any, vectors: list[Any]) -> bool:
+    if staged is None:
+        return False
+    key = staged.key
+    if key[0] is not rule or key[1] is not signature or len(key) != 3 + len(vectors):
+        return False
+    for position in range(len(vectors)):
+        form = _form_of_vector(vectors[position])
+        if key[3 + position] is not form and key[3 + position] != form:
+            return False
+    return key[2] is detail or key[2] == detail
+
+
 def may_stage_rules(state: State) -> bool:
-    return state.inspector is None and state.trace.mode != "stepwise"
+    return state.inspector is None and not state.trace.is_stepwise
 
 
 _staged_rules = WeightedCache(capacity=300_000)
+_shortlist = Shortlist(2**11)
 _repeats = RepeatFilter(shortest=10, trusted=300)
 
 
@@ -118,11 +143,11 @@ def _stage_rule(key: tuple[Any, ...]) -> _StagedRule:
         return [parts_of(each) for each in rule(signature, detail, primals, vectors)]
 
     types = [] if signature is None else [*signature.operands, *signature.results]
-    staged, weight = _StagedRule(None, []), CLOSURE_WEIGHT + len(types)
+    staged, weight = _StagedRule(key, None, []), CLOSURE_WEIGHT + len(types)
     # A user's rule may read its operands into NumPy.
     with contextlib.suppress(TracingError):
         closure = stage("derivative", on_values, types, forms, reused=True, prune=True, scalar_count=len(types))
-        staged = _StagedRule(closure, [_form_of(each) for each in closure.result(itertools.repeat(True))])
+        staged = _StagedRule(key, closure, [_form_of(each) for each in closure.result(itertools.repeat(True))])
         weight += len(closure.program.steps)
     _staged_rules.put(key, staged, weight)
     return staged

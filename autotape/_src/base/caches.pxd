@@ -21,6 +21,18 @@ cdef class WeightedCache(Cache):
     cpdef get(self, key)
 
 
+@cython.final
+cdef class Shortlist(Cache):
+    cdef list _items
+    cdef Py_ssize_t _mask
+
+    cdef get(self, long long digest, bint is_second_try)
+
+    @cython.locals(place=Py_ssize_t)
+    cdef put(self, long long digest, item)
+    cdef Py_ssize_t _place_of(self, long long digest) noexcept
+
+
 cdef class WeakMap:
     cdef dict _entries
     cdef object _forget

@@ -84,14 +84,38 @@ class WeightedCache(Cache):
         self._entries, self.weight = kept, weight
 
 
+class Shortlist(Cache):
+    """Stands before a cache whose keys cost too much to build. It goes by a digest, so callers verify what it gives."""
+
+    def __init__(self, size: int) -> None:
+        """`size` is a power of 2."""
+        super().__init__()
+        self._items: list[Any] = [None] * size
+        self._mask = size - 1
+
+    def get(self, digest: int, is_second_try: bool) -> Any:
+        return self._items[self._place_of(digest) ^ is_second_try]
+
+    def put(self, digest: int, item: Any) -> None:
+        place = self._place_of(digest)
+        self._items[place ^ 1], self._items[place] = self._items[place], item
+
+    def _place_of(self, digest: int) -> int:
+        return (digest ^ (digest >> 13) ^ (digest >> 26)) & self._mask
+
+    def clear(self) -> None:
+        self._items = [None] * len(self._items)
+
+
 class Interner(Cache):
     """Gives equal keys the same object for as long as anything holds it, so that it can be compared by identity.
 
     `recent` is the fast way in: a plain dict that callers look in first. Emptying it loses no identity.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, shortlisted: int = 2) -> None:
         super().__init__()
+        self.shortlist = Shortlist(shortlisted)  # for callers that cannot afford even a key
         self.recent: dict[Hashable, Any] = {}
         self._capacity = capacity
         self._alive: dict[Hashable, weakref.ref[Any]] = {}

@@ -21,7 +21,7 @@ cdef class Listing:
     cdef public list input_types, steps, uses, writes
     cdef public double nbytes
 
-    @cython.locals(step=Step, nbytes=double, position=Py_ssize_t, slot=Py_ssize_t)
+    @cython.locals(step=Step, least_write_bytes=double, nbytes=double, position=Py_ssize_t, slot=Py_ssize_t)
     cdef _list_steps(self)
 
 
@@ -41,10 +41,10 @@ cdef class Evaluation(Run):
     @cython.locals(buffer=Buffer, index=Py_ssize_t)
     cdef list _loaded(self)
 
-    @cython.locals(step=Step, index=Py_ssize_t, last_use=Py_ssize_t, slot=Py_ssize_t)
+    @cython.locals(step=Step, index=Py_ssize_t, last_use=Py_ssize_t, position=Py_ssize_t, slot=Py_ssize_t)
     cdef _run_steps(self, list slots)
 
-    @cython.locals(position=Py_ssize_t, slot=Py_ssize_t)
+    @cython.locals(position=Py_ssize_t, signature=Signature)
     cdef _compute(self, Step step, list slots)
 
     @cython.locals(body=Body, inner=Evaluation, own=list, position=Py_ssize_t, program=Program, slot=Py_ssize_t)

@@ -78,15 +78,16 @@ class Listing:
         self._list_steps()
 
     def _list_steps(self) -> None:
+        least_write_bytes = LARGE_WRITE_BYTES
         for step in self.program.steps:
             if is_live(step, self.uses):
                 self.steps.append(step)
                 nbytes = step.signature.nbytes
                 self.nbytes += nbytes
-                if nbytes >= LARGE_WRITE_BYTES and is_large_write(step.signature):
+                if nbytes >= least_write_bytes and is_large_write(step.signature):
                     self.writes.append(step)
-                for position in range(len(step.operands)):
-                    slot = step.operands[position]
+                for position in range(step.arity):
+                    slot = step.operand(position)
                     if slot < 0:
                         self.input_types[~slot] = step.signature.operands[position]
             else:
@@ -193,7 +194,8 @@ class Evaluation(Run):
                 if step.signature.op is assign:
                     slots[step.slot] = slots[step.operands[0]]
             self._next = index + 1
-            for slot in step.operands:
+            for position in range(step.arity):
+                slot = step.operand(position)
                 last_use = uses[slot]
                 if last_use == index:
                     slots[slot] = None
@@ -204,9 +206,8 @@ class Evaluation(Run):
         inner._failures = None if self._failures is None else self._failures.inside(step)
         program = inner._listing.program
         own = program.filled(None)
-        for position in range(len(step.operands)):
-            slot = step.operands[position]
-            own[~position] = slots[slot]
+        for position in range(step.arity):
+            own[~position] = slots[step.operand(position)]
         inner._run_steps(own)
         for position in range(len(program.outputs)):
             slot = program.outputs[position]

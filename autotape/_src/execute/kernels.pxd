@@ -7,11 +7,14 @@ from autotape._src.ir.program cimport Step
 from autotape._src.ir.types cimport ArrayType
 
 
+cdef type _generic, _ndarray
+
+
 cdef class DeviceKernels(Kernels):
     cpdef load(self, Buffer buffer)
     cpdef load_scalar(self, scalar, ArrayType value_type)
 
-    @cython.locals(arity=Py_ssize_t, slot=Py_ssize_t)
+    @cython.locals(arity=Py_ssize_t, position=Py_ssize_t)
     cpdef run(self, Step step, list slots)
     cpdef Buffer store(self, result)
 

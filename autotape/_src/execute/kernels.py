@@ -23,6 +23,8 @@ from autotape._src.ir.types import ArrayType
 from tape_ops.arrays.values import literal
 from tape_ops.kit.families import Namesake
 
+_ndarray, _generic = np.ndarray, np.generic  # the compiled core holds them in C variables
+
 
 class DeviceKernels(Kernels):
     """For a local device. They keep each step's kernel in its signature."""
@@ -37,15 +39,17 @@ class DeviceKernels(Kernels):
         return pack(scalar, value_type.dtype)
 
     def run(self, step: Step, slots: list[Any]) -> Any:
-        signature, arity = step.signature, len(step.operands)
+        signature, arity = step.signature, step.arity
         if signature.kernel is None:
             signature.kernel = _bound_kernel(signature)
         if arity == 2:
             result = signature.kernel(slots[step.first], slots[step.second])
         elif arity == 1:
             result = signature.kernel(slots[step.first])
+        elif arity == 3:
+            result = signature.kernel(slots[step.first], slots[step.second], slots[step.operand(2)])
         else:
-            result = signature.kernel(*[slots[slot] for slot in step.operands])
+            result = signature.kernel(*[slots[step.operand(position)] for position in range(arity)])
         # NumPy may have computed in a wider dtype.
         if signature.multiple_results or result.dtype is signature.result.dtype:
             return result
@@ -53,7 +57,7 @@ class DeviceKernels(Kernels):
 
     def store(self, result: Any) -> Buffer:
         # A view would keep all of its base alive, and that base may be an XLA buffer that is donated later.
-        is_view = result.base is not None if type(result) is np.ndarray else isinstance(result, np.generic)
+        is_view = result.base is not None if type(result) is _ndarray else isinstance(result, _generic)
         return plain_buffer(np.array(result, order="C") if is_view else result, True)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from autotape._src.ir.program import Builder, Program, Step
 from autotape._src.ir.signatures import Signature
 
-NEVER = -1
+_NEVER = -1
+NEVER = _NEVER  # the compiled core holds the other in a C variable
 
 
 def upstream(program: Program, slots: Iterable[int], follows: Callable[[Signature], bool] | None = None) -> list[bool]:
@@ -91,15 +92,19 @@ def last_uses(program: Program) -> list[int]:
     for step in reversed(program.steps):
         index -= 1
         if is_live(step, uses):
-            for slot in step.operands:
-                if uses[slot] == NEVER:
-                    uses[slot] = index
+            number = index  # the compiled core makes one object of it for all operands
+            for position in range(step.arity):
+                slot = step.operand(position)
+                use = uses[slot]
+                if use == _NEVER:
+                    uses[slot] = number
     return uses
 
 
 def is_live(step: Step, uses: list[int]) -> bool:
     """Whether a step has to run, given `last_uses`."""
     for slot in range(step.slot, step.slot + step.signature.result_count):
-        if uses[slot] != NEVER:
+        use = uses[slot]
+        if use != _NEVER:
             return True
     return step.signature.is_kept

@@ -10,13 +10,22 @@ cdef long long _HASH_FACTOR, _HASH_MASK
 @cython.final
 cdef class Step:
     cdef public Signature signature
-    cdef public tuple operands
-    cdef public Py_ssize_t first, second, slot
+    cdef public tuple rest
+    cdef public Py_ssize_t arity, first, second, slot
+    cdef public long long digest
+    cdef tuple _operands
 
+    cpdef Py_ssize_t operand(self, Py_ssize_t position) except? -1
     cdef bint does(self, Signature signature, Py_ssize_t first, Py_ssize_t second, tuple rest) except -1
 
     @cython.locals(operand=Py_ssize_t, place=Py_ssize_t, position=Py_ssize_t)
     cdef bint stays(self, list moved) except -1
+
+
+@cython.locals(step=Step, digest=cython.longlong, operand=Py_ssize_t)
+cdef Step _step(Py_ssize_t slot, Signature signature, Py_ssize_t first, Py_ssize_t second, tuple rest)
+
+cdef long long _mixed(long long digest, long long number) noexcept
 
 
 cdef class Program:
@@ -32,7 +41,7 @@ cdef class Program:
     @cython.locals(step=Step, position=Py_ssize_t)
     cpdef list slot_types(self)
 
-    @cython.locals(step=Step)
+    @cython.locals(step=Step, nbytes=double, step_bytes=double)
     cpdef Py_ssize_t overhead(self) except -1
 
     @cython.locals(own=Step, theirs=Step, index=Py_ssize_t)
@@ -60,17 +69,20 @@ cdef class Builder:
     @cython.locals(count=Py_ssize_t)
     cpdef Py_ssize_t add_input(self, source) except? 0
 
-    @cython.locals(fingerprint=cython.longlong, operand=cython.longlong, position=Py_ssize_t)
+    @cython.locals(index=Py_ssize_t, expected=tuple)
+    cdef Step expected(self)
+
+    @cython.locals(fingerprint=cython.longlong)
     cdef bint _append(self, Step step) except -1
 
-    @cython.locals(step=Step, arity=Py_ssize_t, index=Py_ssize_t, operands=tuple)
+    @cython.locals(step=Step)
     cdef bint add_at(self, Py_ssize_t slot, Signature signature, Py_ssize_t first, Py_ssize_t second, tuple rest) except -1
 
     cdef Py_ssize_t add_split(self, Signature signature, Py_ssize_t first, Py_ssize_t second, tuple rest) except -1
 
     cpdef Py_ssize_t add(self, Signature signature, tuple operands) except -1
 
-    @cython.locals(position=Py_ssize_t, slot=Py_ssize_t)
+    @cython.locals(first=Py_ssize_t, second=Py_ssize_t, position=Py_ssize_t, slot=Py_ssize_t)
     cpdef copy(self, Step step, list moved)
 
     cpdef Program finish(self, outputs)

@@ -20,16 +20,33 @@ _LARGE_STEP_BYTES = 16 * 2**20
 class Step:
     """One op: its signature, the slots of its operands, and the slot of its first result.
 
-    Most ops have one operand or two, so the core passes those as C integers, and only the rest as a tuple.
+    Most ops have one operand or two, so it keeps those as C integers, and only the rest as a tuple.
     """
 
-    __slots__ = ("first", "operands", "second", "signature", "slot")
+    __slots__ = ("_operands", "arity", "digest", "first", "rest", "second", "signature", "slot")
 
     signature: Signature
-    operands: tuple[int, ...]
+    arity: int
     first: int  # `operands[0]`, or 0
     second: int  # `operands[1]`, or 0
+    rest: tuple[int, ...]
     slot: int
+    digest: int  # what it adds to the hash of a program
+    _operands: tuple[int, ...] | None
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        """The core goes by `operand`, for most steps are never asked for all this."""
+        if self._operands is None:
+            self._operands = (self.first, self.second, *self.rest)[: self.arity]
+            if self.arity:  # the empty tuple is shared
+                untrack(self._operands)
+        return self._operands
+
+    def operand(self, position: int) -> int:
+        if position > 1:
+            return self.rest[position - 2]
+        return self.second if position else self.first
 
     @property
     def results(self) -> range:
@@ -38,15 +55,34 @@ class Step:
     def does(self, signature: Signature, first: int, second: int, rest: tuple[int, ...]) -> bool:
         if self.signature is not signature or self.first != first or self.second != second:
             return False
-        return not rest or self.operands[2:] == rest
+        return self.rest is rest or self.rest == rest
 
     def stays(self, moved: list[int]) -> bool:
-        for position in range(len(self.operands)):
-            operand = self.operands[position]
+        for position in range(self.arity):
+            operand = self.operand(position)
             place = moved[operand]
             if place != operand:
                 return False
         return True
+
+
+def _step(slot: int, signature: Signature, first: int, second: int, rest: tuple[int, ...]) -> Step:
+    step = Step.__new__(Step)
+    step.signature, step.first, step.second, step.rest, step.slot = signature, first, second, rest, slot
+    step.arity, step._operands = len(signature.operands), None
+    digest = _mixed(_mixed(signature.serial, first), second)
+    for operand in rest:
+        digest = _mixed(digest, operand)
+    step.digest = digest
+    if rest:
+        untrack(rest)
+    if not signature.has_python_rule:  # the user's closure may hold the tape
+        untrack(step)
+    return step
+
+
+def _mixed(digest: int, number: int) -> int:
+    return (digest * _HASH_FACTOR + number) & _HASH_MASK
 
 
 class Program:
@@ -80,16 +116,19 @@ class Program:
         """The type in each slot. That of an input is known from the steps that read it, and is None if none does."""
         types = self.filled(None)
         for step in self.steps:
-            for position in range(len(step.operands)):
-                if step.operands[position] < 0:
-                    types[step.operands[position]] = step.signature.operands[position]
+            for position in range(step.arity):
+                if step.operand(position) < 0:
+                    types[step.operand(position)] = step.signature.operands[position]
             for position in range(step.signature.result_count):
                 types[step.slot + position] = step.signature.results[position]
         return types
 
     def overhead(self) -> int:
         """Its length, or 0 if its steps are so large that preparing it costs nothing beside running it."""
-        nbytes = sum([step.signature.nbytes for step in self.steps])
+        nbytes = 0.0
+        for step in self.steps:
+            step_bytes = step.signature.nbytes
+            nbytes += step_bytes
         return 0 if nbytes > _LARGE_STEP_BYTES * len(self.steps) else len(self.steps)
 
     def __hash__(self) -> int:
@@ -103,9 +142,9 @@ class Program:
             return False
         if len(self.steps) != len(other.steps):
             return False
-        for index in range(len(self.steps)):
+        for index in range(0 if self.steps is other.steps else len(self.steps)):
             own, theirs = self.steps[index], other.steps[index]
-            if own is not theirs and (own.signature is not theirs.signature or own.operands != theirs.operands):
+            if own is not theirs and not own.does(theirs.signature, theirs.first, theirs.second, theirs.rest):
                 return False
         return self.outputs == other.outputs
 
@@ -189,30 +228,23 @@ class Builder:
             count -= 1
         return -count
 
+    def expected(self) -> Step | None:
+        """The step that came next in the precedent."""
+        index, expected = len(self.steps), self._expected
+        return expected[index] if index < len(expected) else None
+
     def add_at(self, slot: int, signature: Signature, first: int, second: int, rest: tuple[int, ...]) -> bool:
         """Add a step, unless `slot` has been taken since it was read from `slot_count`."""
-        index = len(self.steps)
-        if index < len(self._expected):
-            step = self._expected[index]
+        step = self.expected()
+        if step is not None:
             if step.slot == slot and step.does(signature, first, second, rest):
                 return self._append(step)
             self._expected = ()
-        arity = len(signature.operands)
-        operands = (first, second) + rest if arity > 1 else (first,) if arity else ()  # noqa: RUF005  # it is compiled
-        step = Step.__new__(Step)
-        step.signature, step.operands, step.first, step.second, step.slot = signature, operands, first, second, slot
-        untrack(operands)
-        if not signature.has_python_rule:  # the user's closure may hold the tape
-            untrack(step)
-        return self._append(step)
+        return self._append(_step(slot, signature, first, second, rest))
 
     def _append(self, step: Step) -> bool:
-        fingerprint = (self.fingerprint * _HASH_FACTOR + step.signature.serial) & _HASH_MASK
-        fingerprint = (fingerprint * _HASH_FACTOR + step.first) & _HASH_MASK
-        fingerprint = (fingerprint * _HASH_FACTOR + step.second) & _HASH_MASK
-        for position in range(2, len(step.operands)):
-            operand = step.operands[position]
-            fingerprint = (fingerprint * _HASH_FACTOR + operand) & _HASH_MASK
+        # Not by `_mixed`'s factor alone, or steps could trade parts of their digests.
+        fingerprint = _mixed(self.fingerprint ^ (self.fingerprint >> 20), step.digest)
         if self.slot_count != step.slot:
             return False
         self.slot_count, self.fingerprint = step.slot + step.signature.result_count, fingerprint
@@ -234,7 +266,9 @@ class Builder:
         """Add a step of another program. `moved` maps that program's slots to ours, and learns of the results."""
         slot = step.slot
         if not (step.stays(moved) and self._append(step)):
-            slot = self.add(step.signature, tuple([moved[operand] for operand in step.operands]))
+            first, second = moved[step.first] if step.arity else 0, moved[step.second] if step.arity > 1 else 0
+            rest = tuple([moved[operand] for operand in step.rest]) if step.rest else ()
+            slot = self.add_split(step.signature, first, second, rest)
         for position in range(step.signature.result_count):
             moved[step.slot + position] = slot + position
 

@@ -113,13 +113,14 @@ def _range_of(dtype: DType) -> tuple[int, int]:
 
 
 _TABLE_CAPACITY = 20_000
-unscoped_signatures = Interner(_TABLE_CAPACITY)
+_SHORTLISTED = 2**13
+unscoped_signatures = Interner(_TABLE_CAPACITY, _SHORTLISTED)
 _unscoped_tables = {STANDARD: unscoped_signatures}
 
 
 def signature_table(scope: Device | None, numerics: Numerics) -> Interner:
     tables = _unscoped_tables if scope is None else driver_of(scope).signatures
-    return tables.get(numerics) or tables.setdefault(numerics, Interner(_TABLE_CAPACITY))
+    return tables.get(numerics) or tables.setdefault(numerics, Interner(_TABLE_CAPACITY, _SHORTLISTED))
 
 
 def signature_of(op: Op, attrs: Attrs, *operands: OperandType) -> Signature:

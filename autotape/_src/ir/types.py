@@ -1,5 +1,6 @@
 """All that is known of a value before it is computed."""
 
+import itertools
 import math
 
 from autotape._src.base import Interner
@@ -7,13 +8,16 @@ from autotape._src.ir.devices import Device
 from tape_ops.kit.dtypes import DType, OperandDType, is_inexact
 from tape_ops.kit.terms import Shape
 
+_serials = itertools.count(1)
+
 
 class ArrayType:
     """A shape, a dtype and a device. Get one from `array_type`: equal types are the same object."""
 
-    __slots__ = ("__weakref__", "device", "dtype", "is_inexact", "nbytes", "promotes_as", "shape", "size")
+    __slots__ = ("__weakref__", "device", "dtype", "is_inexact", "nbytes", "promotes_as", "serial", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: DType, device: Device) -> None:
+        self.serial = next(_serials)  # what it adds to a digest
         self.shape = shape
         self.dtype = dtype
         self.promotes_as: OperandDType = dtype

@@ -1,7 +1,7 @@
 cimport cython
 
 from autotape._src.base.collector cimport untrack
-from autotape._src.record.state cimport State
+from autotape._src.record.state cimport State, current_state
 from autotape._src.record.trace cimport Holder, Value
 
 
@@ -12,13 +12,13 @@ cdef type _tensor_class
 @cython.locals(tensor=Holder)
 cpdef new_tensor(Value value)
 
-cdef _operand(State state, argument)
+@cython.locals(are_plain=bint, index=Py_ssize_t)
+cdef list _as_operands(State state, op, list operands)
 
-@cython.locals(operands=list)
 cpdef list as_operands(State state, op, tuple arguments)
 
 @cython.locals(state=State)
-cpdef apply_to(op, tuple arguments, tuple attrs)
+cpdef apply_to(op, list arguments, tuple attrs)
 
 cdef _operator(op, left, right)
 cdef _product(left, right, other)

@@ -11,7 +11,7 @@ from autotape._src.base.collector import untrack
 from autotape._src.ir import Attrs
 from autotape._src.record.operands import CONVERTIBLE, from_host_operands
 from autotape._src.record.sparse_products import is_sparse, sparse_product
-from autotape._src.record.state import State, local
+from autotape._src.record.state import State, current_state
 from autotape._src.record.trace import Holder, Value
 from tape_ops.elementwise import arithmetic
 from tape_ops.kit.op import Op, registry
@@ -37,42 +37,41 @@ def new_tensor(value: Value) -> Any:
     return tensor
 
 
+def _as_operands(state: State, op: Any, operands: list[Any]) -> list[Any]:
+    """Values and Python scalars, from a list of arguments that it takes over. `op` names the caller in errors."""
+    are_plain = True
+    for index in range(len(operands)):
+        argument = operands[index]
+        if type(argument) is _tensor_class or (type(argument) is not float and isinstance(argument, Holder)):
+            operands[index] = state.read(argument)
+        elif type(argument) is not float and type(argument) is not int and type(argument) is not Value:
+            are_plain = False
+    return operands if are_plain else from_host_operands(str(op), operands)
+
+
 def as_operands(state: State, op: Any, arguments: tuple[Any, ...]) -> list[Any]:
-    """Values and Python scalars. `op` names the caller in errors."""
-    if len(arguments) == 2:
-        operands = [_operand(state, arguments[0]), _operand(state, arguments[1])]
-    elif len(arguments) == 1:
-        operands = [_operand(state, arguments[0])]
-    else:
-        operands = [_operand(state, argument) for argument in arguments]
-    for operand in operands:
-        if type(operand) is not Value and type(operand) is not float and type(operand) is not int:
-            return from_host_operands(str(op), operands)
-    return operands
+    return _as_operands(state, op, list(arguments))
 
 
-def _operand(state: State, argument: Any) -> Any:
-    return state.read(argument) if isinstance(argument, Holder) else argument
-
-
-def apply_to(op: Op, arguments: tuple[Any, ...], attrs: Attrs) -> Any:
-    state = local.state
-    return new_tensor(state.apply(op, as_operands(state, op, arguments), attrs)[0])
+def apply_to(op: Op, arguments: list[Any], attrs: Attrs) -> Any:
+    """It takes over the list."""
+    state = current_state()
+    return new_tensor(state.apply(op, _as_operands(state, op, arguments), attrs)[0])
 
 
 def apply(op: Op, *arguments: Any, **attrs: Any) -> Any:
     """Apply an op that has one result. Attributes must be hashable, and in their canonical form."""
-    return apply_to(op, arguments, tuple(attrs.items()) if attrs else ())
+    return apply_to(op, list(arguments), tuple(attrs.items()) if attrs else ())
 
 
 def apply_multiple(op: Op, *arguments: Any, **attrs: Any) -> list[Any]:
-    state = local.state
+    state = current_state()
     return [new_tensor(value) for value in state.apply(op, as_operands(state, op, arguments), tuple(attrs.items()))]
 
 
 def unary_function(op: Op) -> Callable[[Any], Any]:
     def function(x: Any, /) -> Any:
-        return apply_to(op, (x,), ())
+        return apply_to(op, [x], ())
 
     return function
 
@@ -81,24 +80,26 @@ def binary_function(op: Op, **fixed: Any) -> Callable[[Any, Any], Any]:
     attrs = tuple(fixed.items())
 
     def function(x1: Any, x2: Any, /) -> Any:
-        return apply_to(op, (x1, x2), attrs)
+        return apply_to(op, [x1, x2], attrs)
 
     return function
 
 
 def _operator(op: Op, left: Any, right: Any) -> Any:
     """An operator gives NotImplemented for an operand that it does not know, where a function raises."""
-    return apply_to(op, (left, right), ()) if _is_operand(left) and _is_operand(right) else NotImplemented
+    return apply_to(op, [left, right], ()) if _is_operand(left) and _is_operand(right) else NotImplemented
 
 
 def _product(left: Any, right: Any, other: Any) -> Any:
     if _is_operand(other):
-        return apply_to(_matmul, (left, right), ())
+        return apply_to(_matmul, [left, right], ())
     return new_tensor(sparse_product(left, right)) if is_sparse(other) else NotImplemented
 
 
 def _is_operand(given: Any) -> bool:
-    return isinstance(given, Holder) or type(given) is float or isinstance(given, CONVERTIBLE) or is_torch_tensor(given)
+    if type(given) is _tensor_class or type(given) is float or type(given) is int:
+        return True
+    return isinstance(given, Holder) or isinstance(given, CONVERTIBLE) or is_torch_tensor(given)  # noqa: SIM101
 
 
 class Operators(Holder):
@@ -157,7 +158,7 @@ class Operators(Holder):
         return _product(other, self, other)
 
     def __neg__(self) -> Any:
-        return apply_to(_negative, (self,), ())
+        return apply_to(_negative, [self], ())
 
 
 def operator_method(op: Op, reflected: bool = False) -> Callable[[Any, Any], Any]:

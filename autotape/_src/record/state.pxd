@@ -1,5 +1,7 @@
 cimport cython
 
+from autotape._src.base.caches cimport Shortlist
+from autotape._src.base.threads cimport thread_number
 from autotape._src.ir.program cimport Program, Step
 from autotape._src.ir.signatures cimport Signature
 from autotape._src.ir.types cimport ArrayType
@@ -26,7 +28,7 @@ cdef class State:
     cdef public Trace trace
     cdef public tuple cancellers, levels
     cdef public object inspector, mode, retyping, scope, snapshots
-    cdef dict _signatures
+    cdef Shortlist _signatures
     cdef tuple _settings
     cdef object _default_mode, _known_dtype, _known_precision, _numerics
 
@@ -47,7 +49,7 @@ cdef class State:
     cpdef Value renamed(self, Value value, bint shares=*)
     cpdef Value alias(self, Value value, bint differentiable=*, bint shares=*)
 
-    @cython.locals(step=Step, signature=Signature, position=Py_ssize_t, slots=list, results=list)
+    @cython.locals(step=Step, signature=Signature, each=Py_ssize_t, position=Py_ssize_t, slots=list, results=list)
     cpdef list replay(self, Program program, arguments)
 
     cpdef flush(self)
@@ -74,11 +76,24 @@ cdef class State:
 @cython.locals(value=Value)
 cdef _type_of(operand)
 
+@cython.locals(value=Value)
+cdef long long _digest_of(operand) except? -2
+
 @cython.locals(key=tuple, position=Py_ssize_t)
 cdef bint _is_for(Signature signature, op, tuple attrs, list operands) except -1
 
 cdef Signature _unscoped(tuple key)
 cdef Signature _signature_on(op, ArrayType value_type, int count)
 
-@cython.locals(state=State)
+cdef State _latest_state
+cdef unsigned long long _latest_thread
+
+@cython.locals(state=State, thread=cython.ulonglong)
+cpdef State current_state()
+
+
+cdef class _Local:
+    pass
+
+
 cpdef Value value_of(Holder handle)

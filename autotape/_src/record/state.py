@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from autotape._src.base import WeakMap, as_dtype
+from autotape._src.base.threads import thread_number
 from autotape._src.ir import Attrs, Numerics, call, signature_in, signature_of, signature_table, unscoped_signatures
 from autotape._src.ir.program import Program
 from autotape._src.ir.signatures import Signature
@@ -22,8 +23,7 @@ from tape_ops.kit.errors import ArgumentError, DTypeError, TapeError
 from tape_ops.kit.op import Op
 
 MODES = ("auto", "compiled", "interpreted", "stepwise")
-_DIGEST_MASK = 2**56 - 1  # so that the hash never overflows a C integer
-_MOST_DIGESTS = 20_000
+_DIGEST_MASK = 2**48 - 1  # so that the hash never overflows a C integer
 _jax_precision: Any = jax.default_matmul_precision
 # For each value that `substitute` has put in a variable's place, the levels that were there before. To them it is
 # only a tensor, while those that begin later take it for the variable.
@@ -133,21 +133,19 @@ class State:
 
     def apply(self, op: Op, operands: list[Any], attrs: Attrs = ()) -> list[Value]:
         """Apply an op to values and Python scalars. Its attributes are pairs, with hashable values."""
-        # A hash that is then verified: building a tuple to look up would be an eighth of the cost of an op.
+        # A digest that is then verified: building a tuple to look up would be a fifth of the cost of an op.
         digest = hash(op) ^ hash(attrs) if attrs else hash(op)
         for operand in operands:
-            digest = (digest & _DIGEST_MASK) * 31 + (hash(_type_of(operand)) & _DIGEST_MASK)
-        signature = self._signatures.get(digest)
-        if (
-            signature is None
-            or self._is_outdated(signature.heeds_precision)
-            or not _is_for(signature, op, attrs, operands)
-        ):
+            digest = (digest & _DIGEST_MASK) * 8191 + _digest_of(operand)
+        signature = self._signatures.get(digest, False)
+        if not _is_for(signature, op, attrs, operands):
+            signature = self._signatures.get(digest, True)
+            if not _is_for(signature, op, attrs, operands):
+                signature = None
+        if signature is None or self._is_outdated(signature.heeds_precision):
             types = [_type_of(operand) for operand in operands]
             signature = signature_in(self.scope, op, attrs, *types, numerics=self.numerics())
-            if len(self._signatures) > _MOST_DIGESTS:
-                self._signatures.clear()
-            self._signatures[digest] = signature
+            self._signatures.put(digest, signature)
         if signature.scalar_ranges:
             signature.check_scalars(operands)
         return self.emit(signature, operands)
@@ -174,7 +172,7 @@ class State:
                 return results
             self.flush()
             if first.trace is None:  # otherwise it came too late for a flush by another thread
-                if trace.mode == "stepwise" and first.buffer.failure is not None:
+                if trace.is_stepwise and first.buffer.failure is not None:
                     first.buffer.failure.throw()
                 return results
 
@@ -205,7 +203,7 @@ class State:
         """Apply the steps of a program one by one, and give its outputs."""
         slots = program.new_slots(arguments)
         for step in program.steps:
-            signature, operands = step.signature, [slots[slot] for slot in step.operands]
+            signature, operands = step.signature, [slots[step.operand(each)] for each in range(step.arity)]
             results = self.replay(signature.body, operands) if signature.op is call else self.emit(signature, operands)
             for position in range(signature.result_count):
                 slots[step.slot + position] = results[position]
@@ -390,7 +388,7 @@ class State:
             else:
                 cancellers = (*cancellers, setting.choice)
         # Each has its own table of signatures, so an op finds its device and dtypes with no look-up of its own.
-        self._signatures = signature_table(scope, numerics).recent
+        self._signatures = signature_table(scope, numerics).shortlist
         self._numerics, self._known_dtype, self._known_precision = numerics, dtype, precision
         self._settings, self.scope, self.mode, self.cancellers = settings, scope, mode, cancellers
         trace = self.trace
@@ -406,7 +404,16 @@ def _type_of(operand: Any) -> Any:
     return value.type
 
 
-def _is_for(signature: Signature, op: Op, attrs: Attrs, operands: list[Any]) -> bool:
+def _digest_of(operand: Any) -> int:
+    if type(operand) is not Value:
+        return 0 if type(operand) is float else -1
+    value = operand
+    return value.type.serial
+
+
+def _is_for(signature: Signature | None, op: Op, attrs: Attrs, operands: list[Any]) -> bool:
+    if signature is None:
+        return False
     key = signature.key
     if key[0] is not op or len(key) != 2 + len(operands) or (key[1] is not attrs and key[1] != attrs):
         return False
@@ -452,7 +459,40 @@ class _PerThread(threading.local):
         self.state = State()
 
 
-local = _PerThread()
+_per_thread = _PerThread()
+_latest_state, _latest_thread = _per_thread.state, 0
+
+
+def current_state() -> State:
+    """`local.state`. It remembers the thread that asked last, for a `threading.local` is a tenth of an op's cost."""
+    global _latest_state, _latest_thread
+    thread = thread_number()
+    if not thread:
+        return _per_thread.state
+    if thread != _latest_thread:
+        # Freeing the earlier state may run Python and switch threads, so that waits until the two agree again.
+        state, earlier = _per_thread.state, _latest_state
+        _latest_state, _latest_thread = state, thread
+        del earlier
+        return state
+    return _latest_state
+
+
+class _Local:
+    __slots__ = ()
+
+    @property
+    def state(self) -> State:
+        return current_state()
+
+    @state.setter
+    def state(self, state: State) -> None:
+        global _latest_thread
+        _per_thread.state = state
+        _latest_thread = 0
+
+
+local = _Local()
 dtypes.take_default_from(lambda: local.state.numerics().default)
 
 
@@ -476,8 +516,7 @@ def value_of(handle: Holder) -> Value:
     if handle._operand is not None:
         handle._value.is_read = True
         return handle._value
-    state = local.state
-    return state.peek(handle)
+    return current_state().peek(handle)
 
 
 def repoint(handle: Holder, value: Value) -> None:

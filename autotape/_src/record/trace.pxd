@@ -3,7 +3,7 @@ cimport cython
 from autotape._src.base.collector cimport untrack, untracked_reference
 from autotape._src.execute.buffers cimport Buffer
 from autotape._src.execute.runs cimport Run
-from autotape._src.ir.program cimport Builder, Program
+from autotape._src.ir.program cimport Builder, Program, Step
 from autotape._src.ir.signatures cimport Signature
 from autotape._src.ir.types cimport ArrayType
 
@@ -16,7 +16,8 @@ cdef class Value:
     cdef object __weakref__
     cdef public ArrayType type
     cdef public Trace trace
-    cdef public Py_ssize_t slot
+    cdef public Py_ssize_t slot, tape_slot
+    cdef public long long tape_serial
     cdef public Buffer buffer
     cdef public bint is_part, is_read
 
@@ -40,7 +41,7 @@ cdef class Trace(Builder):
     cdef public object mode, watcher
     cdef public tuple cancellers
     cdef public Py_ssize_t limit
-    cdef public bint assigns, calls_python, differentiated, is_closed, is_staging
+    cdef public bint assigns, calls_python, differentiated, is_closed, is_staging, is_stepwise
     cdef list _host_arrays, _results, _waiting
     cdef dict _input_slots
     cdef object _host_bytes, _lock
@@ -49,6 +50,9 @@ cdef class Trace(Builder):
 
     @cython.locals(first=Py_ssize_t, index=Py_ssize_t, position=Py_ssize_t, second=Py_ssize_t, slot=Py_ssize_t, value=Value)
     cdef list record(self, Signature signature, list operands)
+
+    @cython.locals(expected=tuple, found=list, index=Py_ssize_t, slot=Py_ssize_t, step=Step)
+    cdef tuple _rest_of(self, Signature signature, list operands)
 
     cdef Value _listed(self, ArrayType value_type, Py_ssize_t slot)
 

@@ -36,7 +36,7 @@ class Value:
     While it is pending, it is in `slot` of `trace`. After that `trace` is None and `buffer` is set.
     """
 
-    __slots__ = ("__weakref__", "buffer", "is_part", "is_read", "slot", "trace", "type")
+    __slots__ = ("__weakref__", "buffer", "is_part", "is_read", "slot", "tape_serial", "tape_slot", "trace", "type")
 
     type: ArrayType
     trace: "Trace | None"
@@ -45,6 +45,9 @@ class Value:
     # For `UnreadWrite`: whether NumPy would have given a view, and whether a tensor that held it has been read.
     is_part: bool
     is_read: bool
+    # For `TapeSlots`: the first tape to record its op, or 0, and its slot there.
+    tape_serial: int
+    tape_slot: int
 
     def force(self) -> Buffer:
         trace = self.trace
@@ -54,7 +57,7 @@ class Value:
 def pending(value_type: ArrayType, trace: "Trace", slot: int) -> Value:
     value = Value.__new__(Value)
     value.type, value.trace, value.slot = value_type, trace, slot
-    value.is_part = value.is_read = False
+    value.is_part, value.is_read, value.tape_serial = False, False, 0
     untrack(value)
     return value
 
@@ -62,7 +65,7 @@ def pending(value_type: ArrayType, trace: "Trace", slot: int) -> Value:
 def computed(value_type: ArrayType, buffer: Buffer) -> Value:
     value = Value.__new__(Value)
     value.type, value.trace, value.buffer = value_type, None, buffer
-    value.is_part = value.is_read = False
+    value.is_part, value.is_read, value.tape_serial = False, False, 0
     untrack(value)
     return value
 
@@ -98,6 +101,7 @@ class Trace(Builder):
         "differentiated",
         "is_closed",
         "is_staging",
+        "is_stepwise",
         "limit",
         "mode",
         "watcher",
@@ -105,9 +109,9 @@ class Trace(Builder):
 
     def __init__(self, mode: str, cancellers: tuple[Any, ...] = ()) -> None:
         Builder.__init__(self, 0, _precedent.steps)
-        self.mode = mode
+        self.mode, self.is_stepwise = mode, mode == "stepwise"
         self.cancellers = cancellers  # the cancellation managers in whose blocks it is recorded
-        self.limit = 0 if mode == "stepwise" else MOST_PENDING_STEPS  # the first slot that calls for a flush
+        self.limit = 0 if self.is_stepwise else MOST_PENDING_STEPS  # the first slot that calls for a flush
         self.watcher: Any = watching.watcher
         self.is_staging = False  # see `StagedTrace`
         self.is_closed = self.differentiated = self.assigns = self.calls_python = False
@@ -125,7 +129,7 @@ class Trace(Builder):
         """Add a step, and give its results. None if a signal handler added one first."""
         first = self._slot_of(operands[0]) if operands else 0
         second = self._slot_of(operands[1]) if len(operands) > 1 else 0
-        rest = tuple([self._slot_of(operands[index]) for index in range(2, len(operands))]) if len(operands) > 2 else ()
+        rest = self._rest_of(signature, operands) if len(operands) > 2 else ()
         if signature.is_kept or signature.calls_python:
             self._prepare_for(signature)
         if self.watcher is not None:
@@ -137,6 +141,19 @@ class Trace(Builder):
         for position in range(1, signature.result_count):
             results.append(self._listed(signature.results[position], slot + position))
         return results if self.add_at(slot, signature, first, second, rest) else None
+
+    def _rest_of(self, signature: Signature, operands: list[Any]) -> tuple[int, ...]:
+        """The slots of all operands but two. Those of a call are many, and mostly the same as in the precedent."""
+        step = self.expected()
+        expected = step.rest if step is not None and step.signature is signature else None
+        found = None if expected else []
+        for index in range(2, len(operands)):
+            slot = self._slot_of(operands[index])
+            if found is None and slot != step.operand(index):  # type: ignore[union-attr]
+                found = list(expected[: index - 2])  # type: ignore[index]
+            if found is not None:
+                found.append(slot)
+        return expected if found is None else tuple(found)  # type: ignore[return-value]
 
     def _listed(self, value_type: ArrayType, slot: int) -> Value:
         value = pending(value_type, self, slot)

@@ -6,11 +6,16 @@ from autotape._src.record.state cimport State
 from autotape._src.record.trace cimport Holder
 
 
+cdef Py_ssize_t _NEGLIGIBLE_STEPS
+
+
+@cython.final
 cdef class Parameter:
     cdef public Py_ssize_t position
     cdef public object type
 
 
+@cython.final
 cdef class Closure:
     cdef public Body program
     cdef public list assigned, leaves, sources

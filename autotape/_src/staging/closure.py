@@ -78,7 +78,7 @@ class Closure:
         Unless `distinct`, an output may be an argument, or another output.
         """
         program, arguments = self.program, self.arguments(state, given)
-        if self._signature is None or state.is_observed() or state.trace.mode == "stepwise":
+        if self._signature is None or state.is_observed() or state.trace.is_stepwise:
             results = state.replay(program, arguments)
             if distinct:
                 results = [state.alias(result, True) for result in results]

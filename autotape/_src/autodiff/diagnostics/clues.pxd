@@ -1,5 +1,6 @@
 cimport cython
 
+from autotape._src.autodiff.reverse.tape_slots cimport TapeSlots
 from autotape._src.base.caches cimport WeakMap
 from autotape._src.ir.signatures cimport Signature
 from autotape._src.record.trace cimport Value
@@ -10,4 +11,4 @@ cdef class Clues:
     cdef public list exported
 
     @cython.locals(cuts=list)
-    cpdef note_unrecorded(self, dict slots, bint paused, Signature signature, list operands, list results)
+    cpdef note_unrecorded(self, TapeSlots slots, bint paused, Signature signature, list operands, list results)

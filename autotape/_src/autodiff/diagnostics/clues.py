@@ -3,6 +3,7 @@
 import weakref
 from typing import Any, NamedTuple
 
+from autotape._src.autodiff.reverse.tape_slots import TapeSlots
 from autotape._src.base.caches import WeakMap
 from autotape._src.ir.signatures import Signature
 from autotape._src.record.trace import Value
@@ -28,7 +29,7 @@ class Clues:
         self.exported: list[weakref.ref[Value] | int] = []  # what left for NumPy or Python; a slot if it was tracked
 
     def note_unrecorded(
-        self, slots: dict[Value, int], paused: bool, signature: Signature, operands: list[Any], results: list[Value]
+        self, slots: TapeSlots, paused: bool, signature: Signature, operands: list[Any], results: list[Value]
     ) -> None:
         cuts: list[Cut] = []
         for operand in operands:
@@ -43,7 +44,7 @@ class Clues:
             for result in results:
                 self.behind.put(result, tuple(dict.fromkeys(cuts))[:_MOST_CUTS_PER_VALUE])
 
-    def note_export(self, slots: dict[Value, int], value: Value) -> None:
+    def note_export(self, slots: TapeSlots, value: Value) -> None:
         if len(self.exported) < _MOST_EXPORTS:
             self.exported.append(slots[value] if value in slots else weakref.ref(value))
 

@@ -19,7 +19,8 @@ class Outline:
         self.variables, self.watched, self.clues = recorder.variables, recorder.watched, clues
         self.watches_accessed_variables = recorder.watch_accessed_variables
         self.is_complete = only is None
-        self.slots = {weakref.ref(value): slots[value] for value in (slots if only is None else only) if value in slots}
+        known = slots.items() if only is None else [(value, slots[value]) for value in only if value in slots]
+        self.slots = {weakref.ref(value): slot for value, slot in known}
         self.cuts_behind: dict[int, tuple[Cut, ...]] = {}  # by slot
         self.constants: set[weakref.ref[Value]] = set()
         if only is None:

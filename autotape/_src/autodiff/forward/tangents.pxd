@@ -3,7 +3,7 @@ cimport cython
 from autotape._src.autodiff.rules cimport run_rule
 from autotape._src.base.caches cimport WeakMap
 from autotape._src.ir.signatures cimport Signature
-from autotape._src.record.state cimport Level, State
+from autotape._src.record.state cimport Level, State, current_state
 from autotape._src.record.trace cimport Value
 
 

@@ -6,8 +6,8 @@ from autotape._src.autodiff.forward.rules import forward_rule
 from autotape._src.autodiff.rules import Vector, run_rule
 from autotape._src.base.caches import WeakMap
 from autotape._src.ir.signatures import Signature
-from autotape._src.record import Variable, local
-from autotape._src.record.state import Level, State
+from autotape._src.record import Variable
+from autotape._src.record.state import Level, State, current_state
 from autotape._src.record.trace import Value
 
 
@@ -38,9 +38,12 @@ class Tangents(Level):
 
     def record(self, signature: Signature, operands: list[Any], results: list[Value]) -> None:
         tangents = [self.of_values.get(operand) if type(operand) is Value else None for operand in operands]
-        if tangents.count(None) == len(tangents):
+        for tangent in tangents:
+            if tangent is not None:
+                break
+        else:
             return
-        state = local.state
+        state = current_state()
         outer = state.levels[: state.levels.index(self)]
         pushed = state.call_seen_by(outer, push, (state, signature, operands + results, tangents, self.batch))
         for position in range(len(results)):

@@ -29,7 +29,8 @@ def selections_in(program: Program, seeds: Iterable[tuple[int, int]]) -> list[An
         if arriving != _UNUSED:
             passed = _passed_on(step.signature, arriving)
             # A sum of cotangents is masked only if all of them are.
-            for slot in step.operands:
+            for position in range(step.arity):
+                slot = step.operand(position)
                 selection = selections[slot]
                 selections[slot] = min(selection, passed)
     return selections

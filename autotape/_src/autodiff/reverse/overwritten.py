@@ -1,14 +1,7 @@
 """Letting a tape forget the earlier states of an array whose items are assigned, so that the writes need no copies."""
 
-import weakref
-
-from autotape._src.execute import Failure, failed
 from autotape._src.ir import Step
-from autotape._src.record import Value, computed
 from tape_ops.arrays import indexing, slicing
-from tape_ops.kit.errors import TapeError
-
-_FORGOTTEN = Failure(TapeError("a derivative rule has read an array that its tape had let go of."), "")
 
 
 class Overwritten:
@@ -27,15 +20,3 @@ class Overwritten:
                 self._unread.add(step.slot)
         self._steps_seen = len(steps)
         return slot not in self._unread
-
-
-def forget(slots: dict[Value, int], reference: "weakref.ref[Value]") -> None:
-    """Put a value with no data in the place of this one, unless something besides `slots` holds it."""
-    value = reference()
-    if value is None or value not in slots:
-        return
-    slot, stand_in = slots[value], computed(value.type, failed(_FORGOTTEN))
-    try:
-        del slots[value], value
-    finally:
-        slots[reference() or stand_in] = slot

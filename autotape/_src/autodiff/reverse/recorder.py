@@ -6,8 +6,9 @@ from copy import deepcopy
 from typing import Any
 
 from autotape._src.autodiff.diagnostics.clues import Clues
-from autotape._src.autodiff.reverse.overwritten import Overwritten, forget
+from autotape._src.autodiff.reverse.overwritten import Overwritten
 from autotape._src.autodiff.reverse.sweep import Request, Target, gradients
+from autotape._src.autodiff.reverse.tape_slots import TapeSlots
 from autotape._src.execute import is_large_write
 from autotape._src.ir import Precedent
 from autotape._src.ir.program import Builder, Program
@@ -42,7 +43,7 @@ class Recorder(Level):
 
     def release(self) -> None:
         self.builder = Builder(0, _precedent.steps)
-        self.slots: dict[Value, int] = {}  # of the tracked values
+        self.slots = TapeSlots()
         self.watched: set[int] = set()
         self.variables = {variable: [] for variable in self.variables}
         self.has_python_rule = False
@@ -56,14 +57,17 @@ class Recorder(Level):
         twin.builder.inputs = self.builder.inputs[:]
         for step in self.builder.steps:
             twin.builder.add(step.signature, step.operands)
-        twin.slots, twin.watched, twin.variables = dict(self.slots), set(self.watched), deepcopy(self.variables, memo)
+        for value, slot in self.slots.items():
+            twin.slots.put(value, slot)
+        twin.watched, twin.variables = set(self.watched), deepcopy(self.variables, memo)
         twin.pauses, twin.has_python_rule = self.pauses, self.has_python_rule
         return twin
 
     def watch(self, value: Value) -> int:
         slot = self.slots.get(value)
         if slot is None:
-            slot = self.slots[value] = self.builder.add_input(value)
+            slot = self.builder.add_input(value)
+            self.slots.put(value, slot)
         self.watched.add(slot)
         return slot
 
@@ -86,18 +90,19 @@ class Recorder(Level):
     def record(self, signature: Signature, operands: list[Any], results: list[Value]) -> None:
         if self._just_overwritten is not None:
             self._forget_overwritten()
-        first = self.slots.get(operands[0]) if operands else None
-        second = self.slots.get(operands[1]) if len(operands) > 1 else None
-        if self.pauses or (first is None and second is None and (len(operands) < 3 or self._ignores(operands))):
+        slots, arity = self.slots, len(operands)
+        first = slots.find(operands[0] if arity else None)
+        second = slots.find(operands[1] if arity > 1 else None)
+        if self.pauses or not (slots.is_slot(first) or slots.is_slot(second) or self._tracks_rest(operands)):
             self.record_cut(signature, operands, results)
             return
         self.has_python_rule = self.has_python_rule or signature.has_python_rule
         first_slot = self._or_constant(first, operands[0])
-        second_slot = self._or_constant(second, operands[1]) if len(operands) > 1 else 0
-        rest = self._slots_for(operands[2:]) if len(operands) > 2 else ()
+        second_slot = self._or_constant(second, operands[1]) if arity > 1 else 0
+        rest = self._slots_for(operands[2:]) if arity > 2 else ()
         slot = self.builder.add_split(signature, first_slot, second_slot, rest)
         for position in range(len(results)):
-            self.slots[results[position]] = slot + position
+            slots.put(results[position], slot + position)
         if rest and first_slot >= 0 and is_large_write(signature):
             self._just_overwritten = weakref.ref(operands[0])
 
@@ -106,16 +111,19 @@ class Recorder(Level):
         self._overwritten = self._overwritten or Overwritten()
         slot = self.slots.get(reference())
         if slot is not None and slot not in self.watched and not self._overwritten.is_needed(self.builder.steps, slot):
-            forget(self.slots, reference)
+            self.slots.forget(reference)
 
     def _slots_for(self, operands: list[Any]) -> tuple[int, ...]:
-        return tuple([self._or_constant(self.slots.get(operand), operand) for operand in operands])
+        return tuple([self._or_constant(self.slots.find(operand), operand) for operand in operands])
 
-    def _ignores(self, operands: list[Any]) -> bool:
-        return self.slots.keys().isdisjoint(operands)
+    def _tracks_rest(self, operands: list[Any]) -> bool:
+        for index in range(2, len(operands)):  # noqa: SIM110  # it is compiled
+            if operands[index] in self.slots:
+                return True
+        return False
 
-    def _or_constant(self, slot: int | None, operand: Any) -> int:
-        return self.builder.add_input(operand) if slot is None else slot
+    def _or_constant(self, found: int, operand: Any) -> int:
+        return found if self.slots.is_slot(found) else self.builder.add_input(operand)
 
     def record_cut(self, signature: Signature, operands: list[Any], results: list[Value]) -> None:
         self.clues.note_unrecorded(self.slots, self.pauses != 0, signature, operands, results)
@@ -128,9 +136,9 @@ class Recorder(Level):
     def contents(self) -> tuple[Program, list[Any]]:
         """The program so far, and the value in each of its slots."""
         program = self.builder.finish(())
-        values = program.new_slots(self.builder.inputs)
-        for value, slot in self.slots.items():
-            values[slot] = value
+        values = self.slots.results[: program.slot_count]
+        values.extend([None] * (program.slot_count - len(values)))  # Ctrl-C may have come in the middle of a step
+        values.extend(self.builder.inputs[: program.input_count][::-1])
         return program, values
 
     def slots_of(self, source: Value | Variable) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from autotape._src.record.state cimport State
 
 
 cdef int _MASK, _NOTHING, _VALUE
+cdef list _DETAILS
 
 
 @cython.final
@@ -23,12 +24,12 @@ cdef class Sweep:
     @cython.locals(step=Step)
     cpdef run(self)
 
-    @cython.locals(arity=Py_ssize_t, count=Py_ssize_t, position=Py_ssize_t, slot=Py_ssize_t, has_cotangent=bint)
+    @cython.locals(arity=Py_ssize_t, count=Py_ssize_t, position=Py_ssize_t, slot=Py_ssize_t, has_cotangent=bint, outgoing=list)
     cdef _pull_back(self, Step step)
 
-    @cython.locals(need=int, wanted=tuple)
+    @cython.locals(first=int, position=Py_ssize_t, second=int, wanted=tuple)
     cdef _detail(self, Step step)
 
 
-@cython.locals(step=Step, need=int, needs=list, operand=Py_ssize_t, position=Py_ssize_t, wanted=int)
+@cython.locals(step=Step, need=int, needs=list, position=Py_ssize_t, wanted=int)
 cdef list _needs_in(Program program, dict of_sources, list selections)

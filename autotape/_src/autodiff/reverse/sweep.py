@@ -21,6 +21,10 @@ from tape_ops.kit.errors import TracingError
 # A program for a longer tape would push all others out of the cache.
 _LONGEST_KEPT = 70_000
 _NOTHING, _VALUE, _MASK = 0, 1, 2  # the members of `Need`
+# The details of steps with one operand and with two, made once so that they are compared by identity.
+_DETAILS = [
+    [((code % 3, code // 3)[:arity], None) if code else None for code in range(3**arity)] for arity in (1, 2)
+]
 
 _repeats = RepeatFilter(trusted=30)
 
@@ -164,7 +168,7 @@ class Sweep:
 
     def _pull_back(self, step: Step) -> None:
         cotangents, values = self.cotangents, self._values
-        arity, count = len(step.operands), step.signature.result_count
+        arity, count = step.arity, step.signature.result_count
         primals: list[Any] = [None] * (arity + count)
         incoming: list[Any] = [None] * (count + arity)
         has_cotangent = False
@@ -174,32 +178,26 @@ class Sweep:
             has_cotangent = has_cotangent or cotangents[slot] is not None
             if not self._is_source[slot]:
                 cotangents[slot] = None  # what nobody holds by the flush is never stored
-        detail = self._detail(step) if has_cotangent else None
+        detail = self._detail(step) if has_cotangent and arity else None
         if detail is None:
             return
         # The rule adds to what the operands have so far, so that all this is one call.
         for position in range(arity):
-            slot = step.operands[position]
+            slot = step.operand(position)
             primals[position], incoming[count + position] = values[slot], cotangents[slot]
             cotangents[slot] = None
         outgoing = run_rule(self._state, _reverse_rule, step.signature, detail, primals, incoming)
         for position in range(arity):
             if outgoing[position] is not None:
-                self.add(step.operands[position], outgoing[position])
+                self.add(step.operand(position), outgoing[position])
 
     def _detail(self, step: Step) -> Any:
         """What `_reverse_rule` has to know besides the signature. None if no operand wants a cotangent."""
-        wanted: Any
-        if len(step.operands) == 1:
-            wanted = (self._needs[step.first],)
-        elif len(step.operands) == 2:
-            wanted = self._needs[step.first], self._needs[step.second]
-        else:
-            wanted = tuple([self._needs[operand] for operand in step.operands])
-        for need in wanted:
-            if need != _NOTHING:
-                return wanted, self._sharing
-        return None
+        first, second = self._needs[step.first], self._needs[step.second] if step.arity > 1 else _NOTHING
+        if step.arity <= 2 and self._sharing is None:
+            return _DETAILS[step.arity - 1][3 * second + first]
+        wanted = tuple([self._needs[step.operand(position)] for position in range(step.arity)])
+        return (wanted, self._sharing) if any(wanted) else None
 
 
 def _needs_in(program: Program, of_sources: dict[int, int], selections: list[Any] | None) -> list[int]:
@@ -209,8 +207,8 @@ def _needs_in(program: Program, of_sources: dict[int, int], selections: list[Any
         needs[slot] = of_source
     for step in program.steps:
         wanted = _NOTHING
-        for operand in step.operands:
-            need = needs[operand]
+        for position in range(step.arity):
+            need = needs[step.operand(position)]
             wanted = max(wanted, need)
         if wanted != _NOTHING:
             signature = step.signature

@@ -26,13 +26,13 @@ def _inline(
         signature = step.signature
         if _is_opened(signature, keeps):
             body = signature.body
-            inputs = body.new_slots([moved[slot] for slot in step.operands])
+            inputs = body.new_slots([moved[step.operand(position)] for position in range(step.arity)])
             results = _inline(body, inputs, builder, keep_aliases, keeps)
             for position in range(signature.result_count):
                 moved[step.slot + position] = results[position]
         elif signature.passes_through and not keep_aliases:
             for position in range(signature.result_count):
-                moved[step.slot + position] = moved[step.operands[position]]
+                moved[step.slot + position] = moved[step.operand(position)]
         else:
             builder.copy(step, moved)
     return [moved[slot] for slot in program.outputs]
