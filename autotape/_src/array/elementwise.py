@@ -180,7 +180,7 @@ _general_pow = binary_function(powers.pow)
 
 def pow(x1: Any, x2: Any, /) -> Tensor:
     """`x1 ** x2`."""
-    if isinstance(x1, Handle | np.ndarray) and isinstance(x2, int | np.integer):
+    if isinstance(x1, (Handle, np.ndarray)) and isinstance(x2, (int, np.integer)):
         base = as_handle(x1, "pow")
         if x2 < 0 and not dtypes.is_inexact(base.dtype):
             raise ArgumentError(f"pow: {base.dtype} to the power {x2} is no integer. Cast the base with at.astype.")

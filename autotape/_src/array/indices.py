@@ -14,7 +14,7 @@ from tape_ops.kit.errors import DTypeError, TracingError
 
 
 def as_indices(given: Any, op: str, role: str = "indices") -> Handle:
-    is_empty_list = isinstance(given, list | tuple) and not given
+    is_empty_list = isinstance(given, (list, tuple)) and not given
     indices = as_handle(np.zeros(0, np.int64) if is_empty_list else given, op)
     if dtypes.kind(indices.dtype) is not dtypes.Kind.INTEGER:
         raise DTypeError(f"{op}: {role} must be integers, got {indices.dtype}. Cast them with at.astype.")

@@ -18,6 +18,8 @@ from tape_ops.kit.op import Op
 
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "prod", "std", "sum", "var"]
 
+_WIDE = {dtype for dtype in dtypes.KINDS if dtypes.is_inexact(dtype)} - HALVES
+
 
 def reduce(op: Op, x: Any, axis: Axes, keepdims: bool, name: str | None = None) -> Tensor:
     handle = as_handle(x, name or op.name)
@@ -35,7 +37,9 @@ def accumulable(x: Any, dtype: Any, op: str) -> Handle:
 def widened(x: Any, op: str) -> tuple[Tensor, DType]:
     """`x` in a floating dtype that is safe to accumulate in, and the dtype that the result should have."""
     handle = as_handle(x, op)
-    dtype = handle.dtype if dtypes.is_inexact(handle.dtype) else dtypes.default_float()
+    if (dtype := handle.dtype) in _WIDE:
+        return handle, dtype  # type: ignore[return-value]
+    dtype = dtype if dtypes.is_inexact(dtype) else dtypes.default_float()
     return cast(handle, FLOAT32 if dtype in HALVES else dtype), sensitive_dtype(dtype)
 
 
@@ -69,7 +73,7 @@ def multiplied(op: Op, factors: Handle, **attrs: Any) -> Tensor:
 
 
 def _average(x: Handle, axes: tuple[int, ...], keepdims: bool, correction: float = 0.0) -> Tensor:
-    count = math.prod([x.shape[axis] for axis in axes]) - float(correction)
+    count = math.prod(map(x.shape.__getitem__, axes)) - float(correction)
     return apply(reductions.sum, x, axes=axes, keepdims=bool(keepdims)) / (count if count > 0 else math.nan)
 
 

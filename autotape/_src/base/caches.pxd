@@ -1,6 +1,9 @@
 cimport cython
 
-from autotape._src.base.collector cimport untracked_reference
+from autotape._src.base.collector cimport untrack, untracked_reference
+
+
+cdef long long _FOLDED, _SCATTERING
 
 
 cdef class Cache:

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from autotape._src.base.collector import untracked_reference
+from autotape._src.base.collector import untrack, untracked_reference
 
 
 class Cache:
@@ -84,6 +84,10 @@ class WeightedCache(Cache):
         self._entries, self.weight = kept, weight
 
 
+# Their product fits a C integer, and sends digests that are close to places that are not.
+_FOLDED, _SCATTERING = 2**31 - 1, 2_654_435_761
+
+
 class Shortlist(Cache):
     """Stands before a cache whose keys cost too much to build. It goes by a digest, so callers verify what it gives."""
 
@@ -91,17 +95,17 @@ class Shortlist(Cache):
         """`size` is a power of 2."""
         super().__init__()
         self._items: list[Any] = [None] * size
-        self._mask = size - 1
+        self._mask = size - 2  # each digest has a pair of places
 
     def get(self, digest: int, is_second_try: bool) -> Any:
-        return self._items[self._place_of(digest) ^ is_second_try]
+        return self._items[self._place_of(digest) + is_second_try]
 
     def put(self, digest: int, item: Any) -> None:
         place = self._place_of(digest)
-        self._items[place ^ 1], self._items[place] = self._items[place], item
+        self._items[place + 1], self._items[place] = self._items[place], item
 
     def _place_of(self, digest: int) -> int:
-        return (digest ^ (digest >> 13) ^ (digest >> 26)) & self._mask
+        return (((digest ^ (digest >> 30)) & _FOLDED) * _SCATTERING >> 24) & self._mask
 
     def clear(self) -> None:
         self._items = [None] * len(self._items)
@@ -119,6 +123,7 @@ class Interner(Cache):
         self.recent: dict[Hashable, Any] = {}
         self._capacity = capacity
         self._alive: dict[Hashable, weakref.ref[Any]] = {}
+        self._forget = self._alive.pop
 
     def intern(self, key: Hashable, make: Callable[[], Any]) -> Any:
         known = self._alive.get(key)
@@ -126,7 +131,13 @@ class Interner(Cache):
         if value is None:
             made = make()
             # A callback written in Python would swallow what a signal handler raises during it.
-            reference = weakref.ref(made, functools.partial(self._alive.pop, key))
+            forget = functools.partial(self._forget, key)
+            # Keys are held from here, and this from `all_caches`, so the collector could free neither.
+            untrack(forget)
+            untrack(forget.args)
+            if type(key) is tuple:
+                untrack(key)
+            reference = weakref.ref(made, forget)
             value = self._alive.setdefault(key, reference)()
             if value is None:
                 value, self._alive[key] = made, reference

@@ -1,5 +1,6 @@
 """The settings that decide what an op computes in, and which ops heed which of them."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Numerics(NamedTuple):
         if _has_users_rule(op, attrs):
             return self
         default = FLOAT64 if self.default == FLOAT64 else FLOAT32
-        return Numerics(default, None, self.precision if op.name in _PRODUCTS else "highest")
+        return _shared(default, None, self.precision if op.name in _PRODUCTS else "highest")
 
     def recast(self, op: Op, casts: tuple[DType, ...], result: Any) -> tuple[tuple[DType, ...], Any]:
         """What autocast makes of the answer of an op's dtype rule. It leaves integers, float64 and complex alone."""
@@ -50,6 +51,7 @@ class Numerics(NamedTuple):
 
 
 STANDARD = Numerics()
+_shared = functools.cache(Numerics)  # each signature holds one, of a dozen that there can be
 
 
 def is_product(op: Op) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotape._src.base import Interner, warn
+from autotape._src.base import Interner, untrack, warn
 from autotape._src.ir.devices import Device, Priority, default_device, device_for, driver_of, is_host, priority_of
 from autotape._src.ir.numerics import STANDARD, Numerics, heeds_precision, is_product
 from autotape._src.ir.placed_ops import Placed, Regrouping, transfer
@@ -90,6 +90,9 @@ class Signature:
         self.is_on_default = self.home is default_device()
         self.is_kept = op.stateful or (not is_local and any([driver_of(each).keeps_steps for each in devices]))
         self.kernel: Any = None  # the evaluator's, bound on first use
+        # Shapes that keep changing make signatures by the thousand, and what survives brings on full collections.
+        for part in (self.needs, self.scalar_ranges, *([self.operands, self.results] if self.is_on_default else [])):
+            untrack(part)
 
     def check_scalars(self, operands: Sequence[Any]) -> None:
         for position, low, high in self.scalar_ranges:

@@ -40,8 +40,8 @@ def asarray(
     if copy is not None and not copy:
         raise ArgumentError("asarray: copy=False cannot be honoured, because this conversion makes a new tensor.")
     if isinstance(obj, Handle):
-        return astype(obj, obj.dtype if wanted is None else wanted)
-    if isinstance(obj, list | tuple) and holds_tensors(leaves_of(obj)):
+        return _converted(obj, obj.dtype if wanted is None else wanted, True)
+    if isinstance(obj, (list, tuple)) and holds_tensors(leaves_of(obj)):
         return _stacked(obj, _common_dtype(obj) if wanted is None else wanted)
     state, value = local.state, from_host(obj, wanted, "asarray")
     return wrap(value if state.scope is None else placed(state, value, state.scope))
@@ -99,7 +99,11 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | N
         with Scope(find(device, "astype", local.state.scope)) as chosen:
             return _on_device(astype(x, dtype, copy=copy), None, chosen, None, "astype")
     wanted = as_dtype(dtype, "astype")
-    handle = as_handle(x, "astype") if not isinstance(x, float | complex | list | tuple) else asarray(x, wanted)
+    handle = asarray(x, wanted) if isinstance(x, (float, complex, list, tuple)) else as_handle(x, "astype")
+    return _converted(handle, wanted, copy)
+
+
+def _converted(handle: Handle, wanted: DType, copy: bool) -> Tensor:
     if handle.dtype == wanted:
         if not copy and type(handle) is Tensor:
             return handle

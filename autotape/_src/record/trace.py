@@ -116,6 +116,7 @@ class Trace(Builder):
         self.is_staging = False  # see `StagedTrace`
         self.is_closed = self.differentiated = self.assigns = self.calls_python = False
         self._results: list[ref[Value]] = []  # weak: what nobody holds by the flush is never stored
+        untrack(self._results)
         self._input_slots: dict[Any, int] = {}
         self._host_arrays: list[tuple[ref[Value], int]] = []
         self._host_bytes = 0  # since they were last looked through

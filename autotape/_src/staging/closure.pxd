@@ -1,5 +1,6 @@
 cimport cython
 
+from autotape._src.base.collector cimport untrack
 from autotape._src.ir.program cimport Body
 from autotape._src.ir.signatures cimport Signature
 from autotape._src.record.state cimport State

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from autotape._src.base import Tree
+from autotape._src.base.collector import untrack
 from autotape._src.ir import ArrayType, body_of, call_of
 from autotape._src.ir.program import Body
 from autotape._src.ir.signatures import Signature
@@ -30,6 +31,7 @@ class Parameter:
     def __init__(self, position: int, value_type: ArrayType) -> None:
         self.position = position
         self.type = value_type
+        untrack(self)  # a long backward pass has one for each value on its tape
 
 
 class Closure:

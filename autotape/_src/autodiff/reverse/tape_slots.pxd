@@ -1,5 +1,6 @@
 cimport cython
 
+from autotape._src.base.collector cimport untrack
 from autotape._src.record.trace cimport Value, computed
 
 

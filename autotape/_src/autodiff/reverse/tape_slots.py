@@ -4,6 +4,7 @@ import itertools
 import weakref
 from typing import Any
 
+from autotape._src.base.collector import untrack
 from autotape._src.execute import Failure, failed
 from autotape._src.record.trace import Value, computed
 from tape_ops.kit.errors import TapeError
@@ -25,6 +26,7 @@ class TapeSlots:
         self._serial = next(_serials)
         self._others: dict[Value, int] = {}
         self.results: list[Any] = []  # by slot
+        untrack(self.results)
 
     def find(self, operand: Any) -> int:
         """`get` for the core: `_ABSENT` in place of None."""

@@ -7,7 +7,7 @@ import itertools
 import logging
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,6 +33,9 @@ in_flight: collections.deque[weakref.ref[Buffer]] = collections.deque(maxlen=102
 
 _LARGE_RESULT_BYTES = 2**20
 _MOST_COPIED_OFF_THE_HOST = 8 * 2**20
+# On the host, `device_put` takes as long as handing over a small NumPy array so many times.
+_USES_THAT_REPAY_AN_UPLOAD = 32
+_SLOW_TO_COPY_BYTES = 2**18
 _log = logging.getLogger("autotape")
 
 
@@ -63,7 +66,8 @@ class Executable:
         self._shuns_copies = not placement.is_parallel and donated_bytes >= fewest_shunned
         # The classes of the arguments with which a run has completed. Only those are trusted with donations.
         self._proven: set[tuple[type, ...]] = set()
-        self._latest_scalars: tuple[Any, Any] = (None, None)
+        self._latest_scalars: tuple[bytes | None, int, list[Any]] = (None, 0, [])  # with how often they have come
+        self._uses_before_upload = _USES_THAT_REPAY_AN_UPLOAD if placement.on_host and not placement.is_parallel else 1
         self._host_bytes = 0
         # The kernel of one op is a part of the interpreter, and does not count as a program. A loop or a branch does.
         has_body = any([isinstance(each, Program) for step in steps for each in step.signature.attrs.values()])
@@ -109,15 +113,13 @@ class Executable:
     def apply(self, arrays: Sequence[Any]) -> list[Any]:
         """Run as a kernel: on arrays, and raising what a check finds."""
         require_xla(str(self._program.steps[0].signature.op))
-        with restoring(jax.enable_x64), jax.enable_x64(self._x64):
-            results, summaries = self._call(*arrays)
+        results, summaries = _with_x64(self._x64, self._call, *arrays)
         for failure in self._failed_checks(summaries, {}).values():
             failure.throw()
         return results
 
     def launch(self, inputs: list[Any], raw_results: list[Any], was_interpreted: bool) -> None:
         """Start a run, and append what it gives to `raw_results`. If this raises, each input is intact or deleted."""
-        placement = self._placement
         require_xla("compiled program")
         memory.require(self._host_bytes, "compiled program")
         for check in self._checked_first:
@@ -125,26 +127,29 @@ class Executable:
                 raise IN_RANGE.error(extremes, **check.signature.attrs)
         if self._is_spoilt:
             self._call, self._proven, self._is_spoilt = self._compiled(), set(), False
-        with restoring(jax.enable_x64), jax.enable_x64(self._x64):
-            # An accelerator compiles at first sight, and has less memory to spare.
-            may_take_over = self._accelerator is not None or (was_interpreted and not self._proven)
-            has_taken_over = may_take_over and self._take_over(inputs)
-            arguments = [self._on_device(inputs[index]) for index in self._layout.buffers] + self._scalars(inputs)
-            if self._shuns_copies:  # so that the classes never change
-                sharding = placement.sharding
-                arguments = [jax.device_put(each, sharding) if type(each) is np.ndarray else each for each in arguments]
-            # With new classes of arguments, jax runs Python after the call, where Ctrl-C would lose the results.
-            classes = tuple(map(type, arguments)) if self._donated else ()
-            is_proven = classes in self._proven
-            for index, position in self._donated.items():
-                if not ((is_proven or has_taken_over) and inputs[index].donatable and donation.claim(inputs, index)):
-                    arguments[position] = placement.copied(arguments[position])
-            if is_proven or has_taken_over:
-                self._call_atomically(arguments, raw_results)
-            else:
-                self._call_on_trial(arguments, raw_results)
-            self._proven.add(classes)
+        _with_x64(self._x64, self._start, inputs, raw_results, was_interpreted)
         counters.add("compiled_runs")
+
+    def _start(self, inputs: list[Any], raw_results: list[Any], was_interpreted: bool) -> None:
+        placement = self._placement
+        # An accelerator compiles at first sight, and has less memory to spare.
+        may_take_over = self._accelerator is not None or (was_interpreted and not self._proven)
+        has_taken_over = may_take_over and self._take_over(inputs)
+        arguments = [self._on_device(inputs[index]) for index in self._layout.buffers] + self._scalars(inputs)
+        if self._shuns_copies:  # so that the classes never change
+            sharding = placement.sharding
+            arguments = [jax.device_put(each, sharding) if type(each) is np.ndarray else each for each in arguments]
+        # With new classes of arguments, jax runs Python after the call, where Ctrl-C would lose the results.
+        classes = tuple(map(type, arguments)) if self._donated else ()
+        is_proven = classes in self._proven
+        for index, position in self._donated.items():
+            if not ((is_proven or has_taken_over) and inputs[index].donatable and donation.claim(inputs, index)):
+                arguments[position] = placement.copied(arguments[position])
+        if is_proven or has_taken_over:
+            self._call_atomically(arguments, raw_results)
+        else:
+            self._call_on_trial(arguments, raw_results)
+        self._proven.add(classes)
 
     def _call_atomically(self, arguments: list[Any], raw_results: list[Any]) -> None:
         """No Python runs between the call and the append, so no signal finds the inputs gone and the results absent."""
@@ -177,24 +182,26 @@ class Executable:
         return True
 
     def _scalars(self, inputs: list[Any]) -> list[Any]:
-        """The packs of Python scalars. Once they repeat, they stay on the device."""
+        """The packs of Python scalars. Once they keep repeating, they stay on the device."""
         if not self._layout.scalars:
             return []
         scalars = self._layout.scalar_bits(inputs)
-        previous, uploaded = self._latest_scalars
-        if scalars != previous or uploaded is None:
-            packs = [self._placement.shared(each) for each in self._layout.pack_scalars(inputs)]
-            uploaded = jax.device_put(packs, self._placement.shared_sharding) if scalars == previous else None
-            self._latest_scalars = scalars, uploaded
-            return uploaded or packs
-        return uploaded
+        previous, repeats, packs = self._latest_scalars
+        if scalars != previous:
+            repeats, packs = 0, [self._placement.shared(each) for each in self._layout.pack_scalars(inputs)]
+        elif repeats == self._uses_before_upload:
+            packs = jax.device_put(packs, self._placement.shared_sharding)
+        self._latest_scalars = scalars, repeats + 1, packs
+        return packs
 
     def _on_device(self, buffer: Buffer) -> Any:
         if self._accelerator is not None:
             return buffer.uploaded(self._accelerator)
         # XLA copies a NumPy array at each call. One that keeps coming back, such as a data set, is copied once more.
-        if buffer.uses > 1 and type(buffer.array) is np.ndarray:
-            buffer.array = jax.device_put(buffer.array, self._placement.sharding)
+        if type(array := buffer.array) is np.ndarray and buffer.uses > (
+            1 if array.nbytes >= _SLOW_TO_COPY_BYTES else self._uses_before_upload
+        ):
+            buffer.array = jax.device_put(array, self._placement.sharding)
         return buffer.array
 
     def collect(self, raw_results: tuple[list[Any], list[Any]], inputs: list[Any]) -> list[Buffer]:
@@ -238,6 +245,13 @@ class Executable:
         for index in self._donated:
             if isinstance(inputs[index].array, jax.Array) and inputs[index].array.is_deleted():
                 inputs[index].failure = Failure(ExecutionError(message), "compiled program")
+
+
+def _with_x64(x64: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+    if jax.enable_x64.value == x64:
+        return function(*arguments)
+    with restoring(jax.enable_x64), jax.enable_x64(x64):
+        return function(*arguments)
 
 
 class _Detour(Executable):
