@@ -29,7 +29,9 @@ def seconds_of(job, calls=1):
 
 def report(label, own, peer):
     """Warm milliseconds of two jobs, which take turns."""
-    calls = [max(2, round(SECONDS_PER_ROUND / seconds_of(job, WARM_UP_STEPS))) for job in (own, peer)]
+    for job in (own, peer):
+        seconds_of(job, WARM_UP_STEPS)
+    calls = [max(2, round(SECONDS_PER_ROUND / seconds_of(job, 10))) for job in (own, peer)]
     rounds = [list(map(seconds_of, (own, peer), calls)) for _ in range(ROUNDS)]
     first, second = (1e3 * statistics.median(each) for each in zip(*rounds))
     print(f"{label:<58}{first:8.3f} / {second:.3f} = {first / second:.2f}", flush=True)

@@ -19,11 +19,16 @@ from tape_ops.kit.terms import Array, Handle, Ops, Shape
 
 # From here on, a sparse product repays the making of its matrix.
 _MANY_UPDATES = 2**15
-_FEW_UPDATES = 2**11
 
 
 def _gathered_shape(shape: Shape, *indices: Shape) -> Shape:
     return shapes.broadcast(*indices) + shape[len(indices) :]
+
+
+def _gathered(xp: Any, x: Array, *indices: Array) -> Array:
+    # `take` copies whole rows, but first makes all of `x` contiguous, and its indices signed.
+    takes_rows = xp is np and len(indices) == 1 and x.flags.c_contiguous and indices[0].dtype == INT64
+    return x.take(indices[0], 0) if takes_rows else x[indices]
 
 
 def _gather_lowering(x: Array, *indices: Array) -> Array:
@@ -40,13 +45,12 @@ def _added(x: Array, updates: Array, *indices: Array) -> tuple[Any, Array]:
     rows, count = updates.reshape(len(places), math.prod(row)), math.prod(leading)
     if 4 * len(places) >= count:
         return ..., x + _sums_of_rows(rows, places, count).reshape(x.shape)
-    used, firsts, places = np.unique(places, return_index=True, return_inverse=True)
-    key, repeats = np.unravel_index(used, leading), np.flatnonzero(firsts[places] != np.arange(len(places)))
-    if x.dtype in dtypes.HALVES or len(repeats) * rows.shape[1] > _FEW_UPDATES:
-        return key, x[key] + _sums_of_rows(rows, places, len(used)).reshape(len(used), *row)
-    sums = rows[firsts]
-    np.add.at(sums, places[repeats], rows[repeats])
-    return key, x[key] + sums.reshape(len(used), *row)
+    ordered = np.sort(places)
+    if (ordered[1:] == ordered[:-1]).any():
+        places, numbers = np.unique(places, return_inverse=True)
+        rows = _sums_of_rows(rows, numbers, len(places))
+    key = np.unravel_index(places, leading)
+    return key, _gathered(np, x, *key) + rows.reshape(len(places), *row)
 
 
 def _sums_of_rows(rows: Array, places: Array, count: int) -> Array:
@@ -140,7 +144,7 @@ gather = linear(
     batching=_batched_gather,
     shape=_gathered_shape,
     dtype=dtypes.indexed(1),
-    kernel=lambda xp, x, *indices: x[indices],
+    kernel=_gathered,
     lowering=_gather_lowering,
     selects=of_rows,
     transpose=lambda ops, g, position, x, *indices: ops.scatter_add(zeros_like(ops, x, g.dtype), g, *indices),

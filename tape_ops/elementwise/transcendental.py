@@ -79,4 +79,6 @@ def _sech_shortcut(dtype: dtypes.DType, shape: Shape) -> Shortcut:
 
 # Taken from x, not as 1 - y*y: y rounds to 1 long before the slope underflows.
 tanh = elementwise("tanh", lambda ops, x, y: ops.sech_squared(x))
-sech_squared = elementwise("sech_squared", lambda ops, x, y: -2 * ops.tanh(x) * y, kernel=_sech_squared, shortcut=_sech_shortcut)
+sech_squared = elementwise(
+    "sech_squared", lambda ops, x, y: -2 * ops.tanh(x) * y, kernel=_sech_squared, shortcut=_sech_shortcut
+)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from autotape._src.array.indices import checked, contents
-from autotape._src.base import WeightedCache, reraise_from_handler
+from autotape._src.base import reraise_from_handler
+from autotape._src.base.caches import WeightedCache
 from autotape._src.record import (
     CONVERTIBLE,
     Handle,
@@ -14,13 +15,13 @@ from autotape._src.record import (
     apply,
     as_handle,
     asarray,
-    binary_function,
     cast,
     local,
     overwrite,
     require_writable,
-    value_of,
 )
+from autotape._src.record.dispatch import apply_to
+from autotape._src.record.state import value_of
 from tape_ops.arrays import indexing, layout, slicing
 from tape_ops.elementwise import logic
 from tape_ops.kit import dtypes, shapes
@@ -28,9 +29,9 @@ from tape_ops.kit.dtypes import BOOL, INT64, SCALAR_DEFAULTS, Kind
 from tape_ops.kit.errors import ArgumentError, DTypeError, IndexingError, ShapeError, TracingError
 from tape_ops.kit.terms import Shape
 
-_entry = binary_function(slicing.slice, windows=slicing.FIRST_AXIS_ENTRY)
+# The compiled core holds these in C variables.
+_slice_op, _FIRST_AXIS_ENTRY = slicing.slice, (("windows", slicing.FIRST_AXIS_ENTRY),)
 _subscripts = WeightedCache(capacity=10_000)
-_PLAIN_BOUNDS = {int, type(None)}
 
 
 class _Subscript:
@@ -64,6 +65,7 @@ class _Subscript:
                 advanced.append(place)
                 self._integer(entry) if type(entry) is int else self._array(entry)
         self._skip(len(shape) - self._axis)
+        self._attrs = (("windows", tuple(self.windows)),)
         self.is_rearranged = bool(self.flipped) or self.view_shape != self.window_shape
         are_adjacent = bool(self.arrays) and advanced[-1] - advanced[0] < len(advanced)
         # The gathered axes stay in place if their indices are neighbours, and otherwise come first.
@@ -148,7 +150,7 @@ class _Subscript:
 
     def view(self, x: Handle) -> Any:
         if self.windows:
-            x = apply(slicing.slice, x, *self.starts, windows=tuple(self.windows))
+            x = apply_to(_slice_op, [x, *self.starts], self._attrs)
         return _reshaped(self.flip(x), self.view_shape) if self.is_rearranged else x
 
     def flip(self, window: Handle) -> Handle:
@@ -194,21 +196,37 @@ def _parsed(shape: Shape, key: Any) -> _Subscript:
     """Loops use the same few keys over and over, and parsing one takes several times as long as recording its op."""
     parts: list[Any] = [shape]
     for entry in key if type(key) is tuple else (key,):
-        if type(entry) is slice and {type(entry.start), type(entry.stop), type(entry.step)} <= _PLAIN_BOUNDS:
+        if (
+            type(entry) is slice
+            and _is_plain_bound(entry.start)
+            and _is_plain_bound(entry.stop)
+            and _is_plain_bound(entry.step)
+        ):
             parts.append((entry.start, entry.stop, entry.step))
         elif type(entry) is int or entry is None or entry is Ellipsis:
             parts.append(entry)
         else:
             return _Subscript(shape, key)
-    if (subscript := _subscripts.get(known := tuple(parts))) is None:
-        _subscripts.put(known, subscript := _Subscript(shape, key), 1)
+    known = tuple(parts)
+    subscript = _subscripts.get(known)
+    if subscript is None:
+        subscript = _Subscript(shape, key)
+        _subscripts.put(known, subscript, 1)
     return subscript
 
 
+def _is_plain_bound(bound: Any) -> bool:
+    return bound is None or type(bound) is int
+
+
 def getitem(x: Handle, key: Any) -> Tensor:
+    return _part(x, key)
+
+
+def _part(x: Handle, key: Any) -> Tensor:
     shape = value_of(x).type.shape
     if type(key) is int and shape and 0 <= key < shape[0]:
-        return _entry(x, key)  # what a loop over time steps does
+        return apply_to(_slice_op, [x, key], _FIRST_AXIS_ENTRY)  # what a loop over time steps does
     subscript = _parsed(shape, key)
     result = subscript.view(x)
     if subscript.arrays:

@@ -14,7 +14,7 @@ from autotape._src.autodiff.linearize import (
 )
 from autotape._src.autodiff.recording import Recording, recorded, recorded_call
 from autotape._src.autodiff.reverse.jacobians import mapped
-from autotape._src.autodiff.rules import Vector, as_vector
+from autotape._src.autodiff.rules import Vector, as_vector, dense_or_none
 from autotape._src.autodiff.transforms import Primals, TensorNest, grad, positions_of, with_others
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "applied",
     "as_vector",
     "as_vector_for",
+    "dense_or_none",
     "grad",
     "mapped",
     "on_values",

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from autotape._src.autodiff.forward.tangents import Tangents
 from autotape._src.autodiff.reverse.recorder import Recorder
 from autotape._src.autodiff.reverse.sweep import Sweep
-from autotape._src.autodiff.rules import Vector, as_vector
+from autotape._src.autodiff.rules import Vector, as_vector, dense_or_none
 from autotape._src.ir import is_parallel
 from autotape._src.record import Scope, State, Tensor, Value, local, ops, value_of, wrap
 from tape_ops.kit.derivatives import Need, Rules, Selection
@@ -90,7 +90,7 @@ def push_forward(
     """The outputs and their tangents. None is an absent tangent."""
     unmasked = [None if each is None else Vector(each) for each in tangents]
     outputs, pushed = push_masked(state, function, primals, unmasked)
-    return outputs, [None if each is None else each.dense() for each in pushed]
+    return outputs, dense_or_none(pushed)
 
 
 def push_masked(

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from autotape._src.base import RepeatFilter
@@ -45,6 +45,10 @@ class Vector:
             return self.value
         with contextlib.nullcontext() if local.state.scope is None else Scope(None):
             return value_of(self.masked().dense(ops))
+
+
+def dense_or_none(vectors: Iterable[Vector | None]) -> list[Value | None]:
+    return [None if vector is None else vector.dense() for vector in vectors]
 
 
 def as_vector(masked: Masked | None) -> Vector | None:
@@ -105,7 +109,9 @@ def _form_of_vector(vector: Vector | None) -> Any:
     return vector.value.type if vector.mask is None else (vector.value.type, vector.mask.type, vector.applied)
 
 
-def _is_for(staged: _StagedRule | None, rule: Any, signature: Signature | None, detail: Any, vectors: list[Any]) -> bool:
+def _is_for(
+    staged: _StagedRule | None, rule: Any, signature: Signature | None, detail: Any, vectors: list[Any]
+) -> bool:
     if staged is None:
         return False
     key = staged.key

@@ -51,12 +51,16 @@ class TensorNest:
         self.tensors = [leaf for leaf in leaves if leaf is not None]
 
     def pack(self, tensors: Sequence[Tensor]) -> Any:
+        if len(self.tensors) == len(self._leaves):
+            return self._tree.unflatten(tensors)
         remaining = iter(tensors)
         return self._tree.unflatten([None if leaf is None else next(remaining) for leaf in self._leaves])
 
     def flatten(self, other: Any, op: str, roles: tuple[str, str]) -> list[Any]:
-        pairs = zip(self._leaves, nests.matching(self.nested, other, op, roles))
-        return [counterpart for leaf, counterpart in pairs if leaf is not None]
+        matched = nests.matching(self.nested, other, op, roles)
+        if len(self.tensors) == len(self._leaves):
+            return matched
+        return [counterpart for leaf, counterpart in zip(self._leaves, matched) if leaf is not None]
 
 
 class Primals(TensorNest):
@@ -161,7 +165,7 @@ def positions_of(argnums: Sequence[int], count: int, op: str) -> list[int]:
 
 
 def _scalar(output: Any, op: str) -> Tensor:
-    if isinstance(output, tuple | list) or not isinstance(output, CONVERTIBLE):
+    if isinstance(output, (tuple, list)) or not isinstance(output, CONVERTIBLE):
         raise ArgumentTypeError(
             f"{op}: the function must return a scalar, got {type(output).__name__}. To return more, use has_aux=True."
         )

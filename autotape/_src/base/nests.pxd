@@ -6,6 +6,9 @@ cdef class Node:
     cdef public object keys, rebuild, structure
 
 
+cdef set _leaf_classes
+
+
 cpdef Node opened(node)
 
 
@@ -17,6 +20,10 @@ cdef class Tree:
     cdef _filled(self, leaves)
 
 
+@cython.locals(branches=list, children=list, node=Node)
 cdef Tree _tree_of(nest, list found, is_leaf, int depth)
+
+@cython.locals(counterparts=list, index=Py_ssize_t, parent=Node)
+cdef _match(nest, other, list found, op, roles)
 
 cpdef list leaves(nest)

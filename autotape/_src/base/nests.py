@@ -11,6 +11,7 @@ from tape_ops.kit.errors import ArgumentError
 
 # Classes that need no question to jax. None is a leaf too.
 leaf_classes: set[type] = {type(None), bool, int, float, complex, str}
+_leaf_classes = leaf_classes  # the compiled core holds it in a C variable
 DEEPEST = 500
 
 
@@ -31,7 +32,7 @@ class Node:
 def opened(node: Any) -> Node | None:
     """None for a leaf."""
     cls = type(node)
-    if cls in leaf_classes:
+    if cls in _leaf_classes:
         return None
     if cls is list or cls is tuple:
         return Node(list(node), range(len(node)), cls, cls)
@@ -132,11 +133,24 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 def matching(nest: Any, other: Any, op: str, roles: tuple[str, str]) -> list[Any]:
     """For each leaf of `nest`, what `other` has in its place. Dicts are matched by key, and None matches anything."""
+    found: list[Any] = []
+    _match(nest, other, found, op, roles)
+    return found
+
+
+def _match(nest: Any, other: Any, found: list[Any], op: str, roles: tuple[str, str]) -> None:
     parent = opened(nest)
     if parent is None:
-        return [other]
-    if other is None:
-        return [None] * len(leaves(nest))
+        found.append(other)
+    elif other is None:
+        found += [None] * len(leaves(nest))
+    else:
+        counterparts = _counterparts(nest, len(parent.children), other, op, roles)
+        for index in range(len(counterparts)):
+            _match(parent.children[index], counterparts[index], found, op, roles)
+
+
+def _counterparts(nest: Any, count: int, other: Any, op: str, roles: tuple[str, str]) -> list[Any]:
     counterparts = None
     if isinstance(nest, dict):
         if isinstance(other, dict) and nest.keys() == other.keys():
@@ -144,12 +158,12 @@ def matching(nest: Any, other: Any, op: str, roles: tuple[str, str]) -> list[Any
     elif type(nest) is type(other) or (isinstance(nest, (list, tuple)) and type(other) in (list, tuple)):
         twin = opened(other)
         counterparts = None if twin is None else twin.children
-    if counterparts is None or len(counterparts) != len(parent.children):
+    if counterparts is None or len(counterparts) != count:
         raise ArgumentError(
             f"{op}: the {roles[1]} are not nested like the {roles[0]}: {_outline(other)} against {_outline(nest)}. "
             "Give one for each, in the same structure."
         )
-    return [leaf for child, mate in zip(parent.children, counterparts) for leaf in matching(child, mate, op, roles)]
+    return counterparts
 
 
 def spread(prefix: Any, nest: Any, op: str, roles: tuple[str, str]) -> list[Any]:

@@ -1,15 +1,13 @@
 """A program as stages, each of which runs on one device as a program of its own."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from autotape._src.execute.evaluator import Listing
 from autotape._src.ir import (
     ArrayType,
-    Builder,
     Device,
     Program,
     Regrouping,
@@ -17,6 +15,7 @@ from autotape._src.ir import (
     Step,
     is_parallel,
     rehomed,
+    renumbered,
 )
 from tape_ops.arrays.values import together
 
@@ -37,10 +36,7 @@ class Stage:
     @cached_property
     def program(self) -> Program:
         assert self.device is not None
-        builder, moved = Builder(len(self.inputs)), {slot: ~index for index, slot in enumerate(self.inputs)}
-        for step in self.steps:
-            first = builder.add(rehomed(step.signature, self.device), tuple([moved[slot] for slot in step.operands]))
-            moved.update(zip(step.results, itertools.count(first)))
+        builder, moved = renumbered(self.steps, self.inputs, partial(rehomed, device=self.device))
         return builder.finish([moved[slot] for slot in self.outputs])
 
     @cached_property

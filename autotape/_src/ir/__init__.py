@@ -2,7 +2,17 @@
 
 from autotape._src.ir import device_names
 from autotape._src.ir.calls import body_dtypes, body_shapes, call, call_of, selection_in_bodies
-from autotape._src.ir.dataflow import NEVER, Cones, downstream, is_live, last_uses, upstream, writes_any
+from autotape._src.ir.dataflow import (
+    NEVER,
+    Cones,
+    downstream,
+    is_live,
+    last_uses,
+    renumbered,
+    steps_reached,
+    upstream,
+    writes_any,
+)
 from autotape._src.ir.device_names import cluster_devices, find, local_devices
 from autotape._src.ir.devices import (
     Device,
@@ -35,6 +45,7 @@ from autotape._src.ir.signatures import (
     signature_table,
     unscoped_signatures,
 )
+from autotape._src.ir.typed_slots import TypedSlot, add_op
 from autotape._src.ir.types import ArrayType, array_type, batch_of, entry_of, scalar_type
 
 __all__ = [
@@ -57,6 +68,8 @@ __all__ = [
     "Repeat",
     "Signature",
     "Step",
+    "TypedSlot",
+    "add_op",
     "array_type",
     "batch_of",
     "body_dtypes",
@@ -84,12 +97,14 @@ __all__ = [
     "local_devices",
     "merge_common_steps",
     "rehomed",
+    "renumbered",
     "same_inputs",
     "scalar_type",
     "selection_in_bodies",
     "signature_in",
     "signature_of",
     "signature_table",
+    "steps_reached",
     "transfer",
     "unscoped_signatures",
     "upstream",

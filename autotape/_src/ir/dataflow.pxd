@@ -6,7 +6,7 @@ from autotape._src.ir.program cimport Program, Step
 cdef Py_ssize_t _NEVER
 
 
-@cython.locals(step=Step)
+@cython.locals(position=Py_ssize_t, step=Step)
 cpdef list upstream(Program program, slots, follows=*)
 
 @cython.locals(slot=Py_ssize_t)

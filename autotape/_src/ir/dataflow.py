@@ -1,7 +1,7 @@
 """What depends on what in a program. Most answers are lists that are indexed by slot."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from autotape._src.ir.program import Builder, Program, Step
 from autotape._src.ir.signatures import Signature
@@ -17,8 +17,8 @@ def upstream(program: Program, slots: Iterable[int], follows: Callable[[Signatur
         reached[slot] = True
     for step in reversed(program.steps):
         if writes_any(step, reached) and (follows is None or follows(step.signature)):
-            for slot in step.operands:
-                reached[slot] = True
+            for position in range(step.arity):
+                reached[step.operand(position)] = True
     return reached
 
 
@@ -51,21 +51,31 @@ class Cones:
     def behind(self, slot: int) -> tuple[Program, dict[int, int]]:
         """A program of only the steps that lead to a slot, and the slot in that of each of ours."""
         makers = self._makers
-        steps = _reached([slot], lambda each: [makers[each]] if each >= 0 else [], lambda step: step.operands)
+        steps = steps_reached([slot], lambda each: [makers[each]] if each >= 0 else [], lambda step: step.operands)
         inputs = dict.fromkeys([each for step in steps for each in step.operands if each < 0] + [slot] * (slot < 0))
-        builder, moved = Builder(len(inputs)), {each: ~index for index, each in enumerate(inputs)}
-        for step in steps:
-            first = builder.add(step.signature, tuple([moved[each] for each in step.operands]))
-            moved.update(zip(step.results, itertools.count(first)))
+        builder, moved = renumbered(steps, inputs)
         return builder.finish(()), moved
 
     def ahead(self, slots: Iterable[int]) -> list[Step]:
-        return _reached(slots, lambda each: self._readers.get(each, []), lambda step: step.results)
+        return steps_reached(slots, lambda each: self._readers.get(each, []), lambda step: step.results)
 
 
-def _reached(
+def renumbered(
+    steps: Iterable[Step], inputs: Collection[int], recast: Callable[[Signature], Signature] | None = None
+) -> tuple[Builder, dict[int, int]]:
+    """Some steps of a program as one of their own, whose inputs are these slots. Also the new slot for each old one."""
+    builder, moved = Builder(len(inputs)), {slot: ~index for index, slot in enumerate(inputs)}
+    for step in steps:
+        signature = step.signature if recast is None else recast(step.signature)
+        first = builder.add(signature, tuple([moved[slot] for slot in step.operands]))
+        moved.update(zip(step.results, itertools.count(first)))
+    return builder, moved
+
+
+def steps_reached(
     slots: Iterable[int], steps_at: Callable[[int], list[Step]], slots_of: Callable[[Step], Iterable[int]]
 ) -> list[Step]:
+    """In order, the steps that a walk from these slots comes to."""
     found: dict[int, Step] = {}
     waiting = list(slots)
     while waiting:

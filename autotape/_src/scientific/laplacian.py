@@ -14,6 +14,7 @@ from autotape._src.autodiff import (
     Recording,
     Tangents,
     Vector,
+    dense_or_none,
     mapped,
     positions_of,
     push,
@@ -143,4 +144,4 @@ def _second(level: Tangents, step: Step, primals: list[Any], tangents: list[Any]
     """The derivative of a step's forward rule at fixed tangents. It may be anything where that rule gives a mask."""
     with local.state.within(level):
         first = push(local.state, step.signature, primals, tangents, None)
-    return [second and second.dense() for second in [each and level.of_values.get(each.value) for each in first]]
+    return dense_or_none([each and level.of_values.get(each.value) for each in first])

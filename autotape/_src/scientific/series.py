@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from autotape._src.autodiff import Recording, Vector, as_vector, push
+from autotape._src.autodiff import Recording, Vector, as_vector, dense_or_none, push
 from autotape._src.ir import Signature
 from autotape._src.record import Level, State, Tensor, Value, local, ops, under, value_of, wrap
 from autotape._src.scientific.product_sums import sum_of_products
@@ -295,7 +295,7 @@ def expanded(
                 if result in known:
                     _extend(known[result], order)
         found = [None if slot is None else known.get(values[slot]) for slot in recording.targets]
-        return [_dense(each.terms[:order]) if each else [None] * order for each in found]
+        return [dense_or_none(each.terms[:order]) if each else [None] * order for each in found]
     finally:
         # A recurrence holds its own series, and the values in such a cycle would all be stored at the next flush.
         for series in known.values():
@@ -306,7 +306,3 @@ def expanded(
 
 def _vector_of(value: Value | None) -> Vector | None:
     return None if value is None else Vector(value)
-
-
-def _dense(terms: Sequence[Vector | None]) -> list[Value | None]:
-    return [None if term is None else term.dense() for term in terms]

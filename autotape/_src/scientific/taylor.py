@@ -27,9 +27,8 @@ def jet(f: Callable[..., Any], primals: Sequence[Any], series: Sequence[Sequence
     require_function(f, "jet")
     order = _order_of(primals, series)
     arguments = Primals(tuple(primals), "jet")
-    derivatives = [_vectors(arguments, tuple([each[k] for each in series]), "jet", "derivative") for k in range(order)]
+    given = [vector for terms in zip(*series) for vector in _vectors(arguments, terms, "jet", "derivative")]
     recording, output = recorded_call(lambda given: f(*given), arguments)
-    given = [each for vectors in derivatives for each in vectors]
     found = recording.derived(_derivatives, given, order, _exponents_in(recording))
     local.state.trace.differentiated = True
     count = len(output.tensors)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autotape._src.autodiff import recorded, zeros_of
+from autotape._src.autodiff import dense_or_none, recorded, zeros_of
 from autotape._src.execute import loop_parts
 from autotape._src.functions import branch, chosen, reached_from, repeat, repeat_while, rerun, scattered, settled
 from autotape._src.ir import Body
@@ -28,7 +28,7 @@ def _parts(application: Application, order: int) -> tuple[list[Value], list[Term
     types = application.signature.operands
     operands = as_values(local.state, application.primals[: len(types)], types)
     terms = [each.terms[:order] if each and each.terms[0] else [] for each in application.operands]
-    return operands, [[None if term is None else term.dense() for term in each] for each in terms]
+    return operands, list(map(dense_or_none, terms))
 
 
 def _through(

@@ -11,7 +11,18 @@ from typing import Any
 
 from autotape._src.base import WeightedCache, is_handler_running, nests, without_warnings
 from autotape._src.execute import Buffer, pack
-from autotape._src.ir import ArrayType, Body, Builder, Signature, Step, body_of, signature_in, upstream, writes_any
+from autotape._src.ir import (
+    ArrayType,
+    Body,
+    Builder,
+    Signature,
+    Step,
+    body_of,
+    signature_in,
+    steps_reached,
+    upstream,
+    writes_any,
+)
 from autotape._src.record import (
     Holder,
     Level,
@@ -187,14 +198,14 @@ class StagedTrace(Trace):
 
     def _cone(self, slot: int, known: dict[int, Value]) -> tuple[list[Step], set[int]]:
         """The steps that lead to a slot from the inputs and from what is known, and the slots that they read."""
-        steps, slots, waiting = {}, {slot}, [slot]
-        while waiting:
-            if (each := waiting.pop()) >= 0 and each not in known:
-                step = self.steps[bisect.bisect(self.steps, each, key=lambda step: step.slot) - 1]
-                steps[step.slot] = step
-                waiting += set(step.operands) - slots
-                slots.update(step.operands)
-        return [steps[first] for first in sorted(steps)], slots
+
+        def maker_of(each: int) -> list[Step]:
+            if each < 0 or each in known:
+                return []
+            return [self.steps[bisect.bisect(self.steps, each, key=lambda step: step.slot) - 1]]
+
+        steps = steps_reached([slot], maker_of, lambda step: step.operands)
+        return steps, {slot, *[each for step in steps for each in step.operands]}
 
     def hides(self, level: Level) -> bool:
         return level in self.hidden_levels or (isinstance(self.outer, StagedTrace) and self.outer.hides(level))

@@ -22,9 +22,7 @@ from tape_ops.kit.errors import TracingError
 _LONGEST_KEPT = 70_000
 _NOTHING, _VALUE, _MASK = 0, 1, 2  # the members of `Need`
 # The details of steps with one operand and with two, made once so that they are compared by identity.
-_DETAILS = [
-    [((code % 3, code // 3)[:arity], None) if code else None for code in range(3**arity)] for arity in (1, 2)
-]
+_DETAILS = [[((code % 3, code // 3)[:arity], None) if code else None for code in range(3**arity)] for arity in (1, 2)]
 
 _repeats = RepeatFilter(trusted=30)
 

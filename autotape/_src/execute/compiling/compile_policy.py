@@ -13,7 +13,7 @@ _CALLING_XLA = 30.0
 _PASSING_AN_ARRAY = 1.5
 _RUNNING_A_STAGE = 50.0
 _PARTING_A_STEP = 15.0
-_ROLLING_A_STEP = 60.0
+_ROLLING_A_STEP = 25.0
 _COPYING_A_BYTE = 2e-4
 # Until its loops have been rolled, a long program is assumed to shrink to this.
 _COMPILE_IF_ROLLED = 300_000.0
@@ -51,7 +51,8 @@ def runs_before_compiling(listing: Listing, rolled: Program | None, has_deadline
     written = {step.signature.result for step in listing.writes}
     if written and _COPYING_A_BYTE * sum([each.nbytes for each in written]) > 10 * saving:
         return math.inf if saving <= 0 else max(_DEADLINE, 10 * cost / saving)
-    runs = (cost + _ROLLING_A_STEP * len(listing.steps)) // saving if saving > 0 else math.inf
+    rolling = _ROLLING_A_STEP * sum([costs.length_of(step.signature) for step in listing.steps if step is not None])
+    runs = (cost + rolling) // saving if saving > 0 else math.inf
     return min(runs, _DEADLINE) if has_deadline and cost <= _LONGEST_COMPILE_AT_DEADLINE else runs
 
 

@@ -11,7 +11,7 @@ from autotape._src.ir import Program, Signature
 from tape_ops.kit import shapes
 from tape_ops.kit.dtypes import BFLOAT16, FLOAT16, is_complex
 
-_INTERPRETING_A_STEP = 1.2
+_INTERPRETING_A_STEP = 0.8
 # A step that moves this much pushes Python and NumPy out of the processor's cache.
 _CACHE_BYTES, _INTERPRETING_A_LARGE_STEP = 2**17, 9.0
 _SAVED_ON_A_BYTE = 6e-5
@@ -89,6 +89,12 @@ def saving_of(signature: Signature) -> float:
         return _WIDENING_A_WEIGHT * signature.operands[1].size
     overhead = _INTERPRETING_A_STEP if signature.nbytes < _CACHE_BYTES else _INTERPRETING_A_LARGE_STEP
     return overhead + _SAVED_ON_A_BYTE * _WORK.get(signature.op.name, 1) * bytes_moved(signature)
+
+
+@_kept_for_calls
+def length_of(signature: Signature) -> float:
+    """How many steps it is once its calls are inlined."""
+    return 1 if signature.body is None else sum([length_of(step.signature) for step in signature.body.steps])
 
 
 def lost_in_numpy(signature: Signature) -> float:

@@ -26,30 +26,43 @@ def review(plan: Plan, mode: str, is_training_step: bool, allowance: Allowance |
 
     Each thing that is found out costs time, and so is put off until the cheaper estimates say that it may pay.
     """
-    is_local = isinstance(plan.kernels, DeviceKernels)
     if plan.is_parallel or not plan.can_compile:
         plan.next_review = math.inf
         return None
-    # The interpreter would have to compile a rolled loop too.
-    is_due = mode == "compiled" or (allowance is not None and any(map(_is_rolled, plan.listing.program.steps)))
-    if is_local and not is_due and not is_host(plan.device):
-        # There each interpreted step is a call of XLA, and each check of indices a wait.
-        repeats = is_training_step and plan.runs > 0
-        is_due = allowance is not None or repeats or compile_policy.spares_kernels(plan.listing)
-    if not is_due:
-        if is_training_step and is_local and allowance is None and (halves := _parted_if_changing(plan)):
+    if allowance is None:
+        return _review_whole(plan, mode == "compiled", is_training_step)
+    _review_piece(plan, mode == "compiled", allowance)
+    return None
+
+
+def _review_whole(plan: Plan, is_forced: bool, is_training_step: bool) -> Schedule | None:
+    is_local = isinstance(plan.kernels, DeviceKernels)
+    if not is_forced and _is_on_accelerator(plan):
+        is_forced = (is_training_step and plan.runs > 0) or compile_policy.spares_kernels(plan.listing)
+    if not is_forced:
+        if is_training_step and is_local and (halves := _parted_if_changing(plan)):
             return halves
-        goes_along = allowance is not None and compile_policy.wakes_blas(plan.listing.program)
-        if not (goes_along or _is_due(plan, is_training_step and allowance is None)):
+        if not _is_due(plan, is_training_step):
             return None
-    if allowance is not None:
-        plan.is_promoted = is_due or allowance.grants(plan.for_xla())
-    elif is_local and compile_policy.is_too_long(plan.for_xla()):
-        return _in_pieces(plan, is_due)
-    elif is_due or plan.runs >= compile_policy.FEWEST_RUNS:
+    if is_local and compile_policy.is_too_long(plan.for_xla()):
+        return _in_pieces(plan, is_forced)
+    if is_forced or plan.runs >= compile_policy.FEWEST_RUNS:
         recompiles.note(inline_calls(plan.listing.program))
         plan.is_promoted = True
     return None
+
+
+def _review_piece(plan: Plan, is_forced: bool, allowance: Allowance) -> None:
+    # The interpreter would have to compile a rolled loop too.
+    if is_forced or _is_on_accelerator(plan) or any(map(_is_rolled, plan.listing.program.steps)):
+        plan.is_promoted = True
+    elif compile_policy.wakes_blas(plan.listing.program) or _is_due(plan, False):
+        plan.is_promoted = allowance.grants(plan.for_xla())
+
+
+def _is_on_accelerator(plan: Plan) -> bool:
+    """There each interpreted step is a call of XLA, and each check of indices a wait."""
+    return isinstance(plan.kernels, DeviceKernels) and not is_host(plan.device)
 
 
 def _is_rolled(step: Step) -> bool:

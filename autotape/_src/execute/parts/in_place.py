@@ -9,7 +9,7 @@ from autotape._src.execute import memory
 from autotape._src.execute.buffers import Buffer
 from autotape._src.execute.evaluator import Kernels, Listing
 from autotape._src.execute.kernels import HostKernels
-from autotape._src.ir import Step
+from autotape._src.ir.program import Step
 from tape_ops.arrays.values import assign
 
 # XLA copies an array that does not begin at a multiple of this.
@@ -55,7 +55,7 @@ class WritingKernels(HostKernels):
         if step not in self._writes:
             self._begun = None
             result = HostKernels.run(self, step, slots)
-            is_view = step.signature.op.name == "slice" and step.first in self._overwritten
+            is_view = step.first in self._overwritten and step.signature.op.name == "slice"
             return result.copy() if is_view else result
         if self._begun is None or self._begun.step is not step:
             self._begun = None
@@ -65,7 +65,7 @@ class WritingKernels(HostKernels):
             if target is None:
                 memory.require(signature.result.nbytes, signature.op.name)
                 target = _copied(slots[step.first], signature.result.dtype)
-            others = [np.asarray(slots[slot], dtype) for slot, dtype in zip(step.operands[1:], signature.casts[1:])]
+            others = [np.asarray(slots[step.operand(at)], signature.casts[at]) for at in range(1, step.arity)]
             self._begun = _Write(step, target, *signature.op.writes(target, *others, **signature.attrs))
         _, target, key, part = self._begun
         target[key] = part

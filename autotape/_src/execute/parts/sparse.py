@@ -5,7 +5,6 @@ variable. This pass adds the part where it belongs instead, and makes the dense 
 """
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,11 +16,11 @@ from autotape._src.ir import (
     ArrayType,
     Builder,
     Program,
-    Signature,
     Step,
+    TypedSlot,
+    add_op,
     array_type,
     same_inputs,
-    signature_in,
 )
 from tape_ops.arrays import indexing, layout, slicing, sorting, values
 from tape_ops.elementwise import arithmetic, logic
@@ -34,11 +33,6 @@ from tape_ops.nn import updates
 _SMALLEST_DEFERRED = 2**20
 
 
-class _Operand(NamedTuple):
-    slot: int
-    type: ArrayType
-
-
 @dataclass(frozen=True)
 class _Sparse:
     """Zeros of a type, with `part` written or added by `op` at `place`."""
@@ -46,8 +40,8 @@ class _Sparse:
     type: ArrayType
     op: Op
     attrs: dict[str, Any]
-    part: _Operand
-    place: tuple[_Operand, ...]
+    part: TypedSlot
+    place: tuple[TypedSlot, ...]
 
     @property
     def is_rows(self) -> bool:
@@ -86,7 +80,7 @@ def with_sparse_parts(program: Program, defers: bool) -> tuple[Program, dict[int
 
 
 def _recipe(sparse: _Sparse) -> Program:
-    part, *place = [_Operand(~index, each.type) for index, each in enumerate((sparse.part, *sparse.place))]
+    part, *place = [TypedSlot(~index, each.type) for index, each in enumerate((sparse.part, *sparse.place))]
     rewriter = _Rewriter(1 + len(place), [replace(sparse, part=part, place=tuple(place))])
     return rewriter.builder.finish([rewriter.dense(0)])
 
@@ -127,20 +121,16 @@ class _Rewriter:
             self._densified[old] = self._emit(whole, sparse.op, zeros, sparse.part, *sparse.place, **sparse.attrs).slot
         return self._densified[old]
 
-    def _zeros_like(self, like: ArrayType) -> _Operand:
+    def _zeros_like(self, like: ArrayType) -> TypedSlot:
         zero = self._emit(like, values.literal, bits=bytes(like.dtype.itemsize), dtype=like.dtype)
         return self._emit(like, values.fill, zero, shape=like.shape, dtype=like.dtype)
 
-    def _emit(self, near: ArrayType, op: Op, *operands: _Operand, **attrs: Any) -> _Operand:
-        signature = signature_in(near.device, op, tuple(attrs.items()), *[each.type for each in operands])
-        return self._add(signature, operands)
+    def _emit(self, near: ArrayType, op: Op, *operands: TypedSlot, **attrs: Any) -> TypedSlot:
+        return add_op(self.builder, near.device, op, operands, attrs)
 
-    def _add(self, signature: Signature, operands: Sequence[_Operand]) -> _Operand:
-        return _Operand(self.builder.add(signature, tuple([each.slot for each in operands])), signature.result)
-
-    def _operand(self, step: Step, position: int) -> _Operand:
+    def _operand(self, step: Step, position: int) -> TypedSlot:
         given = step.signature.operands[position]
-        return _Operand(self.dense(step.operands[position]), array_type(given.shape, given.dtype, given.device))
+        return TypedSlot(self.dense(step.operands[position]), array_type(given.shape, given.dtype, given.device))
 
     def rewrite(self, step: Step) -> None:
         signature, op = step.signature, step.signature.op
@@ -196,7 +186,7 @@ class _Rewriter:
             return [self._combined(arithmetic.subtract, self._operand(step, 0), change).slot]
         return None
 
-    def _merged(self, sparse: _Sparse) -> tuple[_Operand, _Operand, _Operand]:
+    def _merged(self, sparse: _Sparse) -> tuple[TypedSlot, TypedSlot, TypedSlot]:
         """Rows that hold the total for each id once, and otherwise zeros; the ids; and the row of each one's total."""
         emit, (rows, ids) = functools.partial(self._emit, sparse.type), self._flat(sparse)
         size = emit(values.literal, bits=np.int64(sparse.type.shape[0]).tobytes(), dtype=dtypes.INT64)
@@ -213,16 +203,22 @@ class _Rewriter:
         tables = w, mean, square
         used = [emit(indexing.gather, table, ids) for table in tables]
         first = emit(updates.adam_update, used[0], totals, rate, settings, *used[1:], count, lazy=True).slot
-        written = [emit(indexing.scatter, tables[n], _Operand(first + n, used[n].type), ids).slot for n in range(3)]
+        written = [emit(indexing.scatter, tables[n], TypedSlot(first + n, used[n].type), ids).slot for n in range(3)]
         return [*written, first + 3]
 
-    def _scaled(self, op: Op, sparse: _Sparse, factor: _Operand) -> _Sparse:
+    def _scaled(self, op: Op, sparse: _Sparse, factor: TypedSlot) -> _Sparse:
         whole = sparse.type
-        factor = self._emit(whole, values.astype, factor, dtype=dtypes.promote(whole.dtype, dtypes.FLOAT32))
-        scaled = self._emit(whole, op, sparse.part, factor)
-        return replace(sparse, part=self._emit(whole, values.astype, scaled, dtype=whole.dtype))
+        factor = self._cast(factor, dtypes.promote(whole.dtype, dtypes.FLOAT32))
+        return replace(sparse, part=self._cast(self._emit(whole, op, sparse.part, factor), whole.dtype))
 
-    def _combined(self, op: Op, dense: _Operand, sparse: _Sparse) -> _Operand:
+    def _cast(self, operand: TypedSlot, dtype: dtypes.DType) -> TypedSlot:
+        return (
+            operand
+            if operand.type.dtype == dtype and operand.slot >= 0
+            else self._emit(operand.type, values.astype, operand, dtype=dtype)
+        )
+
+    def _combined(self, op: Op, dense: TypedSlot, sparse: _Sparse) -> TypedSlot:
         whole, part = sparse.type, sparse.part
         if sparse.op is slicing.update_slice:
             part = self._emit(whole, op, self._emit(whole, slicing.slice, dense, *sparse.place, **sparse.attrs), part)
@@ -230,7 +226,7 @@ class _Rewriter:
             part = self._emit(whole, arithmetic.negative, part)
         return self._emit(whole, sparse.op, dense, part, *sparse.place, **sparse.attrs)
 
-    def _flat(self, sparse: _Sparse) -> tuple[_Operand, _Operand]:
+    def _flat(self, sparse: _Sparse) -> tuple[TypedSlot, TypedSlot]:
         """Its rows and their ids, along one axis."""
         whole, count = sparse.type, sparse.place[0].type.size
         ids = self._emit(whole, values.astype, sparse.place[0], dtype=dtypes.INT64)
@@ -250,7 +246,7 @@ class _Rewriter:
         ]
         slot, results = self._emit(step.signature.result, values.together, *[x for xs in groups for x in xs]).slot, []
         for each, group in zip(given, groups):
-            part, *place = [_Operand(slot + offset, operand.type) for offset, operand in enumerate(group)]
+            part, *place = [TypedSlot(slot + offset, operand.type) for offset, operand in enumerate(group)]
             results.append(replace(each, part=part, place=tuple(place)) if place else slot)
             slot += len(group)
         return results

@@ -20,6 +20,8 @@ from autotape._src.ir import (
     Link,
     Program,
     Repeat,
+    TypedSlot,
+    add_op,
     array_type,
     batch_of,
     body_of,
@@ -27,7 +29,6 @@ from autotape._src.ir import (
     find_repeats,
     last_uses,
     same_inputs,
-    signature_in,
 )
 from tape_ops.arrays import indexing, layout, slicing, values
 from tape_ops.elementwise import arithmetic
@@ -47,13 +48,8 @@ _MOST_WASTED_BYTES = 2**20
 class _Entry(NamedTuple):
     """One trip's value, within the stacked outputs of a loop."""
 
-    stack: "_Operand"
+    stack: TypedSlot
     trip: int
-
-
-class _Operand(NamedTuple):
-    slot: int
-    type: ArrayType
 
 
 class _Loop(NamedTuple):
@@ -175,33 +171,30 @@ class _Rewriter:
             self._moved[step.slot : slot] = range(first, first + step.signature.result_count)
         return self._builder.finish(list(map(self._slot_of, self._program.outputs)))
 
-    def _emit(self, op: Op, *operands: _Operand, into: Builder | None = None, **attrs: Any) -> _Operand:
-        signature = signature_in(self._device, op, tuple(attrs.items()), *[each.type for each in operands])
-        return _Operand(
-            (into or self._builder).add(signature, tuple([each.slot for each in operands])), signature.result
-        )
+    def _emit(self, op: Op, *operands: TypedSlot, into: Builder | None = None, **attrs: Any) -> TypedSlot:
+        return add_op(into or self._builder, self._device, op, operands, attrs)
 
-    def _number(self, number: int) -> _Operand:
+    def _number(self, number: int) -> TypedSlot:
         return self._emit(values.literal, bits=np.int64(number).tobytes(), dtype=dtypes.INT64)
 
-    def _entry_of(self, stack: _Operand, index: _Operand, into: Builder | None = None) -> int:
+    def _entry_of(self, stack: TypedSlot, index: TypedSlot, into: Builder | None = None) -> int:
         return self._emit(slicing.slice, stack, index, into=into, windows=((0, None, 1),)).slot
 
     def _slot_of(self, old: int) -> int:
         moved = self._moved[old]
         return self._entry_of(moved.stack, self._number(moved.trip)) if type(moved) is _Entry else moved
 
-    def _trips(self, entries: Sequence[_Entry]) -> _Operand:
+    def _trips(self, entries: Sequence[_Entry]) -> TypedSlot:
         """The trips of evenly spaced entries, as an array."""
         stride = entries[1].trip - entries[0].trip if len(entries) > 1 else 1
         scaled = self._emit(arithmetic.multiply, self._emit(values.iota, size=len(entries)), self._number(stride))
         return self._emit(arithmetic.add, scaled, self._number(entries[0].trip))
 
-    def _stacked(self, runs: list[list[Any]], entry_type: ArrayType) -> _Operand:
+    def _stacked(self, runs: list[list[Any]], entry_type: ArrayType) -> TypedSlot:
         pieces = [
             self._emit(indexing.gather, run[0].stack, self._trips(run))
             if type(run[0]) is _Entry
-            else self._emit(layout.stack, *[_Operand(slot, entry_type) for slot in run], axis=0)
+            else self._emit(layout.stack, *[TypedSlot(slot, entry_type) for slot in run], axis=0)
             for run in runs
         ]
         return pieces[0] if len(pieces) == 1 else self._emit(layout.concat, *pieces, axis=0)
@@ -209,19 +202,19 @@ class _Rewriter:
     def _add_loop(self, repeat: Repeat, escapes: dict[int, list[int]]) -> None:
         block, types = self._steps[repeat.start : repeat.start + repeat.period], self._types[repeat.start :]
         # Each input of the body, by a key that tells equal ones apart: its slot outside, and its type inside.
-        carried: dict[_Carried, _Operand] = {}
-        listed: dict[Hashable, _Operand] = {}
-        fixed: dict[Hashable, _Operand] = {}
+        carried: dict[_Carried, TypedSlot] = {}
+        listed: dict[Hashable, TypedSlot] = {}
+        fixed: dict[Hashable, TypedSlot] = {}
         sources: dict[tuple[int, int], tuple[Hashable, ...]] = {}  # one key, or those of a stack and an index
         for (offset, place), link in repeat.links.items():
             slots, given = repeat.operands(self._steps, offset, place), block[offset].signature.operands[place]
             own = array_type(given.shape, given.dtype, given.device)
             if link is Link.CARRIED:
                 key = _Carried(slots[1] - repeat.start, slots[0])
-                carried[key] = carried.get(key) or _Operand(self._slot_of(slots[0]), own)
+                carried[key] = carried.get(key) or TypedSlot(self._slot_of(slots[0]), own)
                 sources[offset, place] = (key,)
             elif link is Link.FIXED:
-                fixed[slots[0]] = fixed.get(slots[0]) or _Operand(self._slot_of(slots[0]), own)
+                fixed[slots[0]] = fixed.get(slots[0]) or TypedSlot(self._slot_of(slots[0]), own)
                 sources[offset, place] = (slots[0],)
             elif link is Link.LISTED:
                 runs = _runs([self._moved[slot] for slot in slots])
@@ -229,32 +222,32 @@ class _Rewriter:
                     # The body reads the stack where it is. A slice of it would be a copy.
                     order = _Order(first.trip, runs[0][1].trip)
                     fixed[first.stack] = first.stack
-                    listed[order] = listed.get(order) or _Operand(self._trips(runs[0]).slot, self._index)
+                    listed[order] = listed.get(order) or TypedSlot(self._trips(runs[0]).slot, self._index)
                     sources[offset, place] = first.stack, order
                 else:
                     column = tuple(slots)
-                    listed[column] = listed.get(column) or _Operand(self._stacked(runs, own).slot, own)
+                    listed[column] = listed.get(column) or TypedSlot(self._stacked(runs, own).slot, own)
                     sources[offset, place] = (column,)
         stacked = [offset for offset, trips in escapes.items() if trips != [repeat.trips - 1]]
         for offset in sorted(escapes.keys() - stacked - {key.offset for key in carried}):
             own = types[offset]
             carried[_Carried(offset, None)] = self._emit(values.fill, self._number(0), shape=own.shape, dtype=own.dtype)
 
-        inputs: dict[Any, _Operand] = {**carried, **listed, **fixed}
-        inside = {key: _Operand(~index, each.type) for index, (key, each) in enumerate(inputs.items())}
+        inputs: dict[Any, TypedSlot] = {**carried, **listed, **fixed}
+        inside = {key: TypedSlot(~index, each.type) for index, (key, each) in enumerate(inputs.items())}
         trip, made = self._one_trip(
             repeat, block, len(inputs), {at: [inside[key] for key in keys] for at, keys in sources.items()}
         )
         outputs = [made[key.offset] for key in carried] + [made[offset] for offset in stacked]
         body = body_of(trip.finish(outputs), [each.type for each in inputs.values()])
         operands = [
-            _Operand(each.slot, batch_of(each.type, repeat.trips)) if key in listed else each
+            TypedSlot(each.slot, batch_of(each.type, repeat.trips)) if key in listed else each
             for key, each in inputs.items()
         ]
         attrs: Any = {"program": body, "counts": (len(carried), len(listed)), "length": repeat.trips, "reverse": False}
         first_result = self._emit(suited_to(loop, body), *operands, **attrs).slot
         for result, offset in enumerate(stacked, first_result + len(carried)):
-            stack = _Operand(result, batch_of(types[offset], repeat.trips))
+            stack = TypedSlot(result, batch_of(types[offset], repeat.trips))
             self._moved[repeat.start + offset : repeat.end : repeat.period] = [
                 _Entry(stack, number) for number in range(repeat.trips)
             ]
@@ -263,7 +256,7 @@ class _Rewriter:
                 self._moved[repeat.end - repeat.period + key.offset] = result
 
     def _one_trip(
-        self, repeat: Repeat, block: Sequence[Any], input_count: int, inputs: dict[tuple[int, int], list[_Operand]]
+        self, repeat: Repeat, block: Sequence[Any], input_count: int, inputs: dict[tuple[int, int], list[TypedSlot]]
     ) -> tuple[Builder, dict[int, int]]:
         """The steps of the body, and the slot that each offset of the block has among them."""
         builder = Builder(input_count)

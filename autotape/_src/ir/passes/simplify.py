@@ -1,8 +1,9 @@
 """Rewrites that take steps out of a program. Each keeps its inputs, and the values and order of its outputs."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from autotape._src.base.collector import untrack
 from autotape._src.ir.dataflow import upstream, writes_any
 from autotape._src.ir.program import Builder, Program, Step, same_inputs
 from autotape._src.ir.signatures import Signature
@@ -14,7 +15,8 @@ def rewritten(program: Program, replace: Callable[[Step, list[int]], Sequence[in
     """A copy, without the steps for whose results `replace(step, moved)` gives slots of the copy."""
     builder, moved = Builder(program.input_count), same_inputs(program)
     for step in program.steps:
-        if (slots := replace(step, moved)) is None:
+        slots = replace(step, moved)
+        if slots is None:
             builder.copy(step, moved)
         else:
             moved[step.slot : step.slot + len(slots)] = slots
@@ -28,13 +30,15 @@ def drop_dead_steps(program: Program, keep_stateful: bool = True) -> Program:
 
 
 def merge_common_steps(program: Program) -> Program:
-    seen: dict[tuple[Signature, tuple[int, ...]], Step] = {}
+    seen: dict[tuple[Any, ...], Step] = {}
+    return rewritten(program, lambda step, moved: _earlier_results(seen, step, moved))
 
-    def earlier_results(step: Step, moved: list[int]) -> list[int] | None:
-        first = seen.setdefault((step.signature, tuple([moved[slot] for slot in step.operands])), step)
-        return None if first is step or step.signature.op.stateful else [moved[slot] for slot in first.results]
 
-    return rewritten(program, earlier_results)
+def _earlier_results(seen: dict[tuple[Any, ...], Step], step: Step, moved: list[int]) -> list[int] | None:
+    key = step.signature.serial, *[moved[step.operand(position)] for position in range(step.arity)]
+    untrack(key)
+    first = seen.setdefault(key, step)
+    return None if first is step or step.signature.is_stateful else [moved[slot] for slot in first.results]
 
 
 def without_mixed_barriers(program: Program) -> Program:
