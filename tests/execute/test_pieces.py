@@ -102,3 +102,25 @@ def test_one_chunk_kernel_serves_every_shape(dtype, monkeypatch, rng):
         assert_close(result, exact * special.ndtr(exact), rtol=float(at.finfo(dtype).eps) * 8, atol=1e-7)
         assert (at.stats().compile_seconds > before.compile_seconds) == (index == 0)
         before = at.stats()
+
+
+@pytest.mark.parametrize("dtype", [at.float16, at.bfloat16])
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
+def test_a_vector_times_half_weights_in_any_layout(dtype, mode, monkeypatch, rng):
+    monkeypatch.setattr(costs, "COMPILING_A_PROGRAM", 0)
+    weights = at.asarray(rng.normal(size=(700, 512)).astype(dtype))
+    products = [
+        lambda w, x: x[None, None] @ w.T,
+        lambda w, x: w @ x,
+        lambda w, x: w @ x[:, None],
+        lambda w, x: w[:, 0] @ w,
+        lambda w, x: w[:3] @ w.T,
+    ]
+    before, x = at.stats(), at.asarray(rng.normal(size=512).astype(dtype))
+    exact = [each.numpy().astype(np.float64) for each in (weights, x)]
+    for product in products * 2:  # meanwhile the weights move to aligned memory
+        with at.execution(mode):
+            result = product(weights, x).numpy()
+        assert result.dtype == dtype
+        assert_close(result.astype(np.float64), product(*exact), rtol=float(at.finfo(dtype).eps), atol=1e-3)
+    assert at.stats().compile_seconds > before.compile_seconds

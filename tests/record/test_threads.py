@@ -63,3 +63,19 @@ def test_pending_work_outlives_its_thread():
     thread.start()
     thread.join()
     assert (results[0] * 2).tolist() == [4, 4]
+
+
+def test_a_new_thread_never_inherits_the_state_of_one_that_ended():
+    """The system gives it the same ident."""
+    found = []
+
+    def leave_a_setting_open():
+        found.append(at.ones(1).dtype)
+        found.append(block := at.default_dtype(at.float64))
+        block.__enter__()
+
+    for _ in range(5):
+        thread = threading.Thread(target=leave_a_setting_open)
+        thread.start()
+        thread.join()
+    assert found[::2] == [at.float32] * 5

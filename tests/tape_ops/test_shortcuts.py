@@ -22,6 +22,8 @@ def use_all_shortcuts(x):
         if x.dtype.kind == "f":
             at.grad(lambda x: at.sum(x[[0, 0]]))(x)
         x @ at.ones((x.shape[-1], 2), x.dtype), at.ones(x.shape[-2:][0], x.dtype) @ x
+    if x.dtype.kind == "f":
+        at.grad(lambda x: at.sum(at.tanh(x)))(x)
     if x.dtype.kind != "b":
         x**2, x**3
 

@@ -12,6 +12,8 @@ ShapeLike: TypeAlias = int | Sequence[int]
 
 
 def as_int(value: Any, op: str, role: str) -> int:
+    if type(value) is int:
+        return value
     try:
         if not isinstance(value, bool):
             return operator.index(value)
@@ -21,7 +23,7 @@ def as_int(value: Any, op: str, role: str) -> int:
 
 
 def is_sequence(values: Any) -> bool:
-    return isinstance(values, tuple | list | range) or getattr(values, "ndim", 0) == 1
+    return isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) == 1
 
 
 def as_ints(values: Any, op: str, role: str) -> tuple[int, ...]:

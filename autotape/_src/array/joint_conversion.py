@@ -1,5 +1,6 @@
 """Converting several arguments together, so that numbers and lists take their width from the tensors they meet."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from tape_ops.kit.errors import DTypeError
 
 def as_handles(given: Sequence[Any], op: str) -> list[Handle]:
     """One at a time, 0.1 would be rounded to float32 on its way to meeting a float64 tensor."""
-    if all(isinstance(each, Handle) for each in given):
+    if all(map(isinstance, given, itertools.repeat(Handle))):
         return list(given)
     operands = as_operands(local.state, op, tuple(asarray(each) if _holds_tensors(each) else each for each in given))
     try:

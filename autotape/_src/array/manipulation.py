@@ -52,7 +52,7 @@ def reshape(x: Any, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
                 f"reshape: no size in place of -1 turns shape {handle.shape} into {sizes}. "
                 f"Use -1 once, with other sizes that divide {handle.size}."
             )
-        sizes = tuple(handle.size // known if size == -1 else size for size in sizes)
+        sizes = tuple([handle.size // known if size == -1 else size for size in sizes])
     return apply(layout.reshape, handle, shape=as_shape(sizes, "reshape"))
 
 

@@ -13,12 +13,15 @@ from autotape._src.base.collector import untrack
 from autotape._src.execute.failures import Failure, report_once
 from autotape._src.ir import Driver
 from tape_ops.arrays.indexing import index_extremes
+from tape_ops.kit.dtypes import HALVES
 from tape_ops.kit.errors import ExecutionError
 
 # Waking a thread takes as long as a small program does, so a reader polls for about half a millisecond first.
 _POLLS = range(500 if hasattr(os, "sched_yield") else 0)
 # Smaller buffers cost more to examine than to allocate.
 SMALLEST_DONATED = 128 * 2**10
+# XLA copies an array that does not begin at a multiple of this.
+ALIGNMENT = 64
 _ndarray = np.ndarray  # the compiled core holds it in a C variable
 
 
@@ -96,6 +99,16 @@ class Buffer:
                 array = jax.device_put(data, driver.sharding)
             self._view, self.array = data if data.dtype.kind in "iu" else None, array
         return self.array
+
+    def align_if_half(self) -> None:
+        """XLA multiplies by weights of half precision for the interpreter, and would copy them each time."""
+        data = self.array
+        is_large = type(data) is _ndarray and data.ndim == 2 and data.nbytes >= SMALLEST_DONATED
+        if is_large and data.dtype in HALVES and data.flags.c_contiguous and data.ctypes.data % ALIGNMENT:
+            memory = np.empty(data.nbytes + ALIGNMENT, np.uint8)
+            aligned = np.ndarray(data.shape, data.dtype, memory, -memory.ctypes.data % ALIGNMENT)
+            aligned[...] = data
+            self.array = aligned
 
     def index_range(self) -> list[int] | None:
         """Its least and greatest entries, or None if it failed."""

@@ -7,6 +7,7 @@ from autotape._src.ir.program cimport Step
 from autotape._src.ir.types cimport ArrayType
 
 
+cdef Py_ssize_t _USES_OF_WEIGHTS
 cdef type _generic, _ndarray
 
 

@@ -12,9 +12,9 @@ from autotape._src.base import ignoring
 from autotape._src.execute import memory, notices
 from autotape._src.execute.buffers import Buffer, plain_buffer
 from autotape._src.execute.casts import Kernel, computing_dtypes, converted, pack, with_casts
-from autotape._src.execute.chunks import with_chunks
 from autotape._src.execute.evaluator import LARGE_STEP_BYTES, Kernels
 from autotape._src.execute.foreign import ForeignDriver
+from autotape._src.execute.stand_ins import with_stand_in
 from autotape._src.execute.xla.executable import single_step
 from autotape._src.execute.xla.placement import Placement
 from autotape._src.ir import Device, Driver, Signature, driver_of, is_host
@@ -23,6 +23,8 @@ from autotape._src.ir.types import ArrayType
 from tape_ops.arrays.values import literal
 from tape_ops.kit.families import Namesake
 
+# An array that so many traces have read will be read again.
+_USES_OF_WEIGHTS = 3
 _ndarray, _generic = np.ndarray, np.generic  # the compiled core holds them in C variables
 
 
@@ -68,6 +70,8 @@ class HostKernels(DeviceKernels):
 
     def load(self, buffer: Buffer) -> Any:
         buffer.wait()
+        if buffer.uses == _USES_OF_WEIGHTS:
+            buffer.align_if_half()
         return buffer.view() if buffer.failure is None else None
 
 
@@ -102,7 +106,7 @@ def _bound_kernel(signature: Signature) -> Kernel:
         kernel = itertools.repeat(_in_numpy(signature)()).__next__
     elif signature.nbytes >= LARGE_STEP_BYTES // 2:
         memory.keep_freed_blocks()
-        kernel = with_chunks(signature, _in_numpy(signature))
+        kernel = with_stand_in(signature, _in_numpy(signature))
     else:
         kernel = _in_numpy(signature)
     nbytes = sum([result.nbytes for result in signature.results])

@@ -10,8 +10,10 @@ from tape_ops.kit.errors import OutOfMemoryError
 
 # Below this size, asking the system costs more than it is likely to save.
 WORTH_CHECKING = 128 * 2**20
-# The options M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of `mallopt`.
-_KEEPING = {-1: 256 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
+# Options of `mallopt`.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_KEEPING = {_TRIM_THRESHOLD: 256 * 2**20, _TOP_PAD: 64 * 2**20, _MMAP_THRESHOLD: 32 * 2**20}
+_KEPT_BY_EACH_THREAD = 64 * 2**20
 
 
 def available() -> float:
@@ -46,6 +48,14 @@ def keep_freed_blocks() -> None:
     with ignoring(AttributeError, OSError, TypeError):
         for option, size in _KEEPING.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@functools.cache
+def keep_fewer_blocks() -> None:
+    """For when XLA takes over large programs. Each of its threads has a heap, and each would keep that much."""
+    keep_freed_blocks()
+    with ignoring(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, _KEPT_BY_EACH_THREAD)
 
 
 def give_back() -> None:

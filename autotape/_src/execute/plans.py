@@ -97,7 +97,7 @@ class Plan:
 
     def compile(self, placement: Placement, inputs: list[Any]) -> Executable:
         if is_large(self.listing):
-            memory.keep_freed_blocks()
+            memory.keep_fewer_blocks()
         if self._compiling is None:
             self._compiling = new_lock()
         with self._compiling:

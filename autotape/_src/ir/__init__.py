@@ -45,7 +45,7 @@ from autotape._src.ir.signatures import (
     signature_table,
     unscoped_signatures,
 )
-from autotape._src.ir.typed_slots import TypedSlot, add_op
+from autotape._src.ir.typed_slots import TypedSlot, add_op, program_of_step
 from autotape._src.ir.types import ArrayType, array_type, batch_of, entry_of, scalar_type
 
 __all__ = [
@@ -96,6 +96,7 @@ __all__ = [
     "local_device",
     "local_devices",
     "merge_common_steps",
+    "program_of_step",
     "rehomed",
     "renumbered",
     "same_inputs",

@@ -25,7 +25,7 @@ def _aligned(parameter: Any, x: Handle, axes: tuple[int, ...], op: str, role: st
     """A parameter with an entry for each index along `axes`, or one that broadcasts, laid out against `x`."""
     if type(parameter) in (int, float):
         return parameter
-    handle, shape = as_handles([parameter, x], op)[0], x.shape
+    handle, shape = parameter if isinstance(parameter, Handle) else as_handles([parameter, x], op)[0], x.shape
     own = tuple([shape[axis] for axis in axes])
     if handle.shape == own:
         if not axes or axes[0] == len(shape) - len(axes):

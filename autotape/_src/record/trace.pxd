@@ -51,7 +51,7 @@ cdef class Trace(Builder):
     @cython.locals(first=Py_ssize_t, index=Py_ssize_t, position=Py_ssize_t, second=Py_ssize_t, slot=Py_ssize_t, value=Value)
     cdef list record(self, Signature signature, list operands)
 
-    @cython.locals(expected=tuple, found=list, index=Py_ssize_t, slot=Py_ssize_t, step=Step)
+    @cython.locals(differs=bint, usual=Py_ssize_t, expected=tuple, found=list, index=Py_ssize_t, slot=Py_ssize_t, step=Step)
     cdef tuple _rest_of(self, Signature signature, list operands)
 
     cdef Value _listed(self, ArrayType value_type, Py_ssize_t slot)

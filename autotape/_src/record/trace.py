@@ -146,15 +146,18 @@ class Trace(Builder):
     def _rest_of(self, signature: Signature, operands: list[Any]) -> tuple[int, ...]:
         """The slots of all operands but two. Those of a call are many, and mostly the same as in the precedent."""
         step = self.expected()
-        expected = step.rest if step is not None and step.signature is signature else None
-        found = None if expected else []
-        for index in range(2, len(operands)):
-            slot = self._slot_of(operands[index])
-            if found is None and slot != step.operand(index):  # type: ignore[union-attr]
-                found = list(expected[: index - 2])  # type: ignore[index]
-            if found is not None:
+        expected = step.rest if step is not None and step.signature is signature else ()
+        differs = not expected
+        found: list[int] = []
+        for index in range(len(operands) - 2):
+            slot = self._slot_of(operands[2 + index])
+            if not differs:
+                usual = expected[index]
+                if slot != usual:
+                    differs, found = True, list(expected[:index])
+            if differs:
                 found.append(slot)
-        return expected if found is None else tuple(found)  # type: ignore[return-value]
+        return tuple(found) if differs else expected
 
     def _listed(self, value_type: ArrayType, slot: int) -> Value:
         value = pending(value_type, self, slot)

@@ -7,6 +7,7 @@ from autotape._src.base import WeightedCache
 from autotape._src.execute.compiling import costs
 from autotape._src.execute.evaluator import Listing
 from autotape._src.ir import Program, Step, inline_calls, is_host
+from tape_ops.arrays.values import assign
 
 # In microseconds, as in `costs`.
 _CALLING_XLA = 30.0
@@ -25,6 +26,7 @@ _LONGEST_WHOLE_COMPILE_OFF_THE_HOST = 20_000_000.0
 _SMALL_STEP_BYTES = 32 * 2**10
 # What one flush may spend on compiling its pieces.
 _ALLOWANCE = 900_000.0
+_MANY_WEIGHTS_BYTES = 16 * 2**20
 _THREADED_PRODUCT = 2**19  # multiplications
 # Pieces that go over together may cost so many times what they would have saved by then.
 _MOST_ADVANCE = 4
@@ -78,6 +80,12 @@ def wakes_blas(piece: Program) -> bool:
     A step that goes to and fro is slower than either executor alone, so all pieces with such products go over together.
     """
     return any([costs.multiplications(step.signature) >= _THREADED_PRODUCT for step in piece.steps])
+
+
+def goes_along(piece: Listing) -> bool:
+    """Whether a piece is compiled as soon as its program is cut. XLA would copy the weights that NumPy updates."""
+    assigned = [step.signature.result.nbytes for step in piece.program.steps if step.signature.op is assign]
+    return wakes_blas(piece.program) or (sum(assigned) >= _MANY_WEIGHTS_BYTES and not piece.writes)
 
 
 def _saving_of(listing: Listing) -> float:

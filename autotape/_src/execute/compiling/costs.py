@@ -85,8 +85,8 @@ def saving_of(signature: Signature) -> float:
         filters = signature.result if signature.op.name == "conv_weights" else signature.operands[1]
         if min(filters.shape[-2:]) >= _MANY_CHANNELS:
             return -_LOST_ON_A_MULTIPLICATION * multiplications(signature)
-    if signature.op.name == "matmul" and signature.result.dtype in _CONVERTING_AN_ENTRY:
-        return _WIDENING_A_WEIGHT * signature.operands[1].size
+    if widens_weights(signature):
+        return _WIDENING_A_WEIGHT * max([each.size for each in signature.operands])
     overhead = _INTERPRETING_A_STEP if signature.nbytes < _CACHE_BYTES else _INTERPRETING_A_LARGE_STEP
     return overhead + _SAVED_ON_A_BYTE * _WORK.get(signature.op.name, 1) * bytes_moved(signature)
 
@@ -95,6 +95,11 @@ def saving_of(signature: Signature) -> float:
 def length_of(signature: Signature) -> float:
     """How many steps it is once its calls are inlined."""
     return 1 if signature.body is None else sum([length_of(step.signature) for step in signature.body.steps])
+
+
+def widens_weights(signature: Signature) -> bool:
+    """Whether it is a product in half precision, which BLAS cannot do."""
+    return signature.op.name == "matmul" and signature.result.dtype in _CONVERTING_AN_ENTRY
 
 
 def lost_in_numpy(signature: Signature) -> float:

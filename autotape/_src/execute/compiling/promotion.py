@@ -56,7 +56,7 @@ def _review_piece(plan: Plan, is_forced: bool, allowance: Allowance) -> None:
     # The interpreter would have to compile a rolled loop too.
     if is_forced or _is_on_accelerator(plan) or any(map(_is_rolled, plan.listing.program.steps)):
         plan.is_promoted = True
-    elif compile_policy.wakes_blas(plan.listing.program) or _is_due(plan, False):
+    elif compile_policy.goes_along(plan.listing) or _is_due(plan, False):
         plan.is_promoted = allowance.grants(plan.for_xla())
 
 

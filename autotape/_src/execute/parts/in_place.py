@@ -6,14 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autotape._src.execute import memory
-from autotape._src.execute.buffers import Buffer
+from autotape._src.execute.buffers import ALIGNMENT, Buffer
 from autotape._src.execute.evaluator import Kernels, Listing
 from autotape._src.execute.kernels import HostKernels
 from autotape._src.ir.program import Step
 from tape_ops.arrays.values import assign
-
-# XLA copies an array that does not begin at a multiple of this.
-_ALIGNMENT = 64
 
 
 class Memory(np.ndarray[Any, Any]):
@@ -88,8 +85,8 @@ def writing_kernels(listing: Listing) -> Kernels:
 
 
 def _copied(array: Any, dtype: np.dtype[Any]) -> Any:
-    owner = Memory(array.size * dtype.itemsize + _ALIGNMENT, np.uint8)
-    owner.offset, owner.arrays = -owner.ctypes.data % _ALIGNMENT, []
+    owner = Memory(array.size * dtype.itemsize + ALIGNMENT, np.uint8)
+    owner.offset, owner.arrays = -owner.ctypes.data % ALIGNMENT, []
     copy = _array_on(owner, array.shape, dtype)
     copy[...] = array
     return copy

@@ -24,7 +24,7 @@ from autotape._src.execute.xla.lowering import lower
 from autotape._src.execute.xla.placement import Placement
 from autotape._src.execute.xla.shadows import Shadow
 from autotape._src.execute.xla.widths import is_wide, sealing
-from autotape._src.ir import Builder, Program, Signature, driver_of, is_host, lift_index_checks, local_devices
+from autotape._src.ir import Program, Signature, driver_of, is_host, lift_index_checks, local_devices, program_of_step
 from tape_ops.arrays.indexing import IN_RANGE, checked_index, index_extremes
 from tape_ops.kit.errors import DeviceError, ExecutionError
 
@@ -114,7 +114,7 @@ class Executable:
         """Run as a kernel: on arrays, and raising what a check finds."""
         require_xla(str(self._program.steps[0].signature.op))
         results, summaries = _with_x64(self._x64, self._call, *arrays)
-        for failure in self._failed_checks(summaries, {}).values():
+        for failure in self._failed_checks(summaries, {}).values() if summaries else ():
             failure.throw()
         return results
 
@@ -265,9 +265,7 @@ def single_step(signature: Signature, placement: Placement) -> Executable:
     """For use as a kernel. It holds a copy of the signature, so that the signature itself can hold it."""
     op, attrs, device, numerics = signature.op, signature.attrs, signature.device, signature.numerics
     own = Signature(op, attrs, signature.operands, signature.casts, signature.results, device, numerics)
-    builder = Builder(len(own.operands))
-    builder.add(own, tuple([~index for index in range(len(own.operands))]))
-    program = builder.finish(range(own.result_count))
+    program = program_of_step(own)
     if not placement.is_parallel and (obstacle := platforms.obstacle(own, placement.platform)):
         if (host := next(filter(is_host, local_devices()), None)) is None:
             raise DeviceError(f"{obstacle} To run such steps on the CPU, add cpu to JAX_PLATFORMS.")
