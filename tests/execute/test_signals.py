@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import autotape as at
+from autotape._src.record import local
 from tests.support import DONATED
 
 pytestmark = [
@@ -123,8 +124,6 @@ def test_what_a_handler_raises_reaches_the_caller_as_itself(deferred, error, req
 
 @pytest.mark.parametrize("execution", ["auto", "compiled", "stepwise"])
 def test_a_real_timer_that_reads_and_raises_destroys_nothing(execution, rng):
-    if execution != "stepwise" and not at.build_info()["compiled_core"]:
-        pytest.skip("a known fault, listed under Limits in the README: this can crash the interpreter")
     w, seen, errors = at.Variable(np.zeros(DONATED)), [], []
 
     def handler(number, frame):
@@ -145,6 +144,50 @@ def test_a_real_timer_that_reads_and_raises_destroys_nothing(execution, rng):
             assert only_entry(w.numpy()) in (before, before + 1)
     assert seen == sorted(seen)
     assert set(errors) == {Preempted}
+
+
+def test_a_handler_that_reads_a_variable_changes_no_rule_that_is_being_staged():
+    w, x = at.Variable(5.0), at.asarray([2.0, 3.0])
+    with handling(lambda number, frame: w.numpy()):
+        for trigger in each_point():
+            at.clear_caches()
+            with at.GradientTape() as tape:
+                tape.watch(x)
+                y = x * x
+            with trigger:
+                gradient = tape.gradient(y, x)
+            assert gradient.tolist() == [4, 6]
+
+
+def test_no_collection_starts_inside_a_call_of_jax():
+    """A handler could run in it, and reading a tensor there corrupts the interpreter; see `uncollected`.
+
+    jax makes an object for each frame as it notes a traceback, so a deep stack would set off dozens of collections.
+    """
+    x, collections = at.asarray(np.ones(4)), []
+
+    def at_depth(depth, action):
+        return at_depth(depth - 1, action) if depth else action()
+
+    def count_collections(depth):
+        y = x * 2
+        gc.collect(0)
+        before = len(collections)
+        for action in (local.state.flush, y.numpy):
+            at_depth(depth, action)
+        return len(collections) - before
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(lambda phase, details: collections.append(phase))
+    try:
+        with at.execution("compiled"):
+            count_collections(0)
+            gc.set_threshold(10)
+            counts = [count_collections(depth) for depth in (0, 300)]
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert counts[1] <= counts[0] + 10
 
 
 def test_ctrl_c_leaves_an_optimizer_step_whole_or_undone(deferred):

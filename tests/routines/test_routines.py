@@ -152,6 +152,15 @@ def test_a_traced_share_keeps_its_precision():
     assert_close(at.function(at.quantile)(ROW, 0.3), np.quantile(ROW, 0.3), 1e-14)
 
 
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("name", ["convolve", "correlate"])
+def test_integers_slide_exactly(name, mode):
+    large, small, flags = np.array([2**55 + 1, -3, 7, 0, 2]), np.array([3, -1], np.int8), np.array([True, False, True])
+    for a, v in [(large, small), (small, large), (large, large[1:]), (small, small), (flags, flags[:2])]:
+        actual, expected = getattr(at, name)(a, v, mode), getattr(np, name)(a, v, mode)
+        assert (actual.dtype, actual.tolist()) == (expected.dtype, expected.tolist())
+
+
 def test_numpy_keeps_the_integers_that_autotape_would_round():
     large = at.asarray([2**40 + 1, 3])
     assert np.convolve(large, [1]).tolist() == large.tolist()

@@ -3,7 +3,7 @@
 from autotape._src.base import flags, forks, location, nests
 from autotape._src.base.bytecode import names_in
 from autotape._src.base.caches import Cache, Interner, RepeatFilter, WeakMap, WeightedCache, clear_all
-from autotape._src.base.collector import untrack, untracked_reference
+from autotape._src.base.collector import uncollected, untrack, untracked_reference
 from autotape._src.base.dtypes import as_dtype, bfloat16, uint64
 from autotape._src.base.forks import at_fork, free_if_abandoned, new_lock
 from autotape._src.base.location import user_frame, user_location, warn
@@ -37,6 +37,7 @@ __all__ = [
     "restoring",
     "torch_as_numpy",
     "uint64",
+    "uncollected",
     "untrack",
     "untracked_reference",
     "user_frame",

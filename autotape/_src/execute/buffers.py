@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from autotape._src.base import forks, reraise_from_handler, restoring
+from autotape._src.base import forks, reraise_from_handler, restoring, uncollected
 from autotape._src.base.collector import untrack
 from autotape._src.execute.failures import Failure, report_once
 from autotape._src.ir import Driver
@@ -60,13 +60,9 @@ class Buffer:
         """Wait for the device. XLA reports some errors, such as running out of memory, only now."""
         if self.failure is None and self._view is None and not isinstance(self.array, _ndarray):
             try:
-                for _ in _POLLS:
-                    if self.array.is_ready():
-                        break
-                    os.sched_yield()
-                else:
-                    if not self.array.is_ready():
-                        require_xla("reading a result that the parent process was still computing")
+                if not uncollected(_polled, self.array):
+                    require_xla("reading a result that the parent process was still computing")
+                # The frames that jax notes exist by now, so nothing here starts the collector.
                 self.array.block_until_ready()
             except (RuntimeError, ValueError, ExecutionError) as error:
                 reraise_from_handler(error)
@@ -78,7 +74,7 @@ class Buffer:
             return self._view
         if type(self.array) is _ndarray:
             return self.array
-        view = np.asarray(self.array)
+        view = uncollected(np.asarray, self.array)
         # XLA would copy an array that has a view, and not write over it.
         if view.nbytes < SMALLEST_DONATED:
             self._view = view
@@ -96,7 +92,7 @@ class Buffer:
         data = self.array
         if type(data) is _ndarray and self.uses >= 0 and driver.holds(data.dtype):
             with restoring(jax.enable_x64), jax.enable_x64(True):
-                array = jax.device_put(data, driver.sharding)
+                array = uncollected(jax.device_put, data, driver.sharding)
             self._view, self.array = data if data.dtype.kind in "iu" else None, array
         return self.array
 
@@ -119,7 +115,7 @@ class Buffer:
         return self._extremes
 
     def is_ready(self) -> bool:
-        return self.failure is not None or isinstance(self.array, np.ndarray) or self.array.is_ready()
+        return self.failure is not None or isinstance(self.array, np.ndarray) or uncollected(self.array.is_ready)
 
     def pin(self) -> None:
         """Someone else knows the address, so the data is never donated, nor replaced by an upload."""
@@ -156,6 +152,14 @@ class Buffer:
         if self.failure is not None:
             return f"<failed: {self.failure.message}>"
         return np.array2string(self.view(), separator=", ", prefix=prefix)
+
+
+def _polled(array: Any) -> bool:
+    for _ in _POLLS:
+        if array.is_ready():
+            return True
+        os.sched_yield()
+    return array.is_ready()
 
 
 def plain_buffer(array: Any, is_result: bool) -> Buffer:

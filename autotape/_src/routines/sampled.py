@@ -1,5 +1,7 @@
 """Functions that are given by samples or by coefficients: their values, slopes, integrals and convolutions."""
 
+import functools
+import operator
 from typing import Any
 
 from autotape._src.array import (
@@ -19,6 +21,7 @@ from autotape._src.array import (
     reshape,
     sorting,
     sum,
+    tiling,
     where,
     widened_together,
 )
@@ -155,14 +158,19 @@ def _slid(signal: Tensor, window: Tensor, mode: str) -> Tensor:
     """The sum of products at each place of a window that is no longer than the signal."""
     reach = len(window) - 1
     padding = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
+    if not dtypes.is_inexact(dtypes.promote(signal.dtype, window.dtype)):
+        # `conv` would round large integers.
+        padded, count = tiling.pad(signal, [padding]), len(signal) + padding[0] + padding[1] - reach
+        return functools.reduce(operator.add, (padded[at : at + count] * window[at] for at in range(len(window))))
     with in_full_precision():
         return reshape(conv(reshape(signal, (1, -1, 1)), reshape(window, (-1, 1, 1)), padding=[padding]), -1)
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
-    """The convolution of two vectors, in a floating dtype.
+    """The convolution of two vectors.
 
     `mode` keeps all of it ("full"), as much as the longer vector has ("same"), or where both overlap whole ("valid").
+    The longer is padded with zeros, so a NaN or an infinity in the shorter reaches the ends of the result too.
     """
     longer, shorter = sorted(_vectors(a, v, mode, "convolve"), key=len, reverse=True)
     return _slid(longer, manipulation.flip(shorter), mode)

@@ -280,15 +280,16 @@ def stage(
     """
     state = local.state
     trace = StagedTrace(state, op, reused or variables_vary, sys._getframe())
+    # Before it is the thread's trace: a signal handler that reads a variable would add an input among these.
+    argument_leaves, argument_tree = nests.flatten(arguments)
+    given = [
+        trace.input(Parameter(len(trace.inputs), leaf), leaf) if type(leaf) is ArrayType else leaf
+        for leaf in argument_leaves
+    ]
+    count = len(trace.inputs)
 
     def run() -> Closure:
-        leaves, tree = nests.flatten(arguments)
-        given = [
-            trace.input(Parameter(len(trace.inputs), leaf), leaf) if type(leaf) is ArrayType else leaf
-            for leaf in leaves
-        ]
-        count = len(trace.inputs)
-        leaves, tree = nests.flatten(function(*tree.unflatten(given)))
+        leaves, tree = nests.flatten(function(*argument_tree.unflatten(given)))
         results = [_as_value(state, leaf) for leaf in leaves if isinstance(leaf, Value | Holder)]
         if reused:
             results = [_not_a_scalar(state, each, count if scalar_count is None else scalar_count) for each in results]

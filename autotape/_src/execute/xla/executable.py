@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import gc
 import itertools
 import logging
 import time
@@ -13,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape._src.base import restoring
+from autotape._src.base import restoring, uncollected
 from autotape._src.execute import memory, notices
 from autotape._src.execute.buffers import Buffer, require_xla
 from autotape._src.execute.counters import counters
@@ -72,7 +71,15 @@ class Executable:
         # The kernel of one op is a part of the interpreter, and does not count as a program. A loop or a branch does.
         has_body = any([isinstance(each, Program) for step in steps for each in step.signature.attrs.values()])
         self._is_host_kernel = example is None and placement.on_host and not has_body
-        self._call, self._is_spoilt = self._compiled(), False
+        self._call, self._is_spoilt = self._in_jax(self._compiled), False
+
+    def _in_jax(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call it at the program's width. The collector is paused, unless the user's Python may run meanwhile."""
+        call = function if self.calls_python else functools.partial(uncollected, function)
+        if jax.enable_x64.value == self._x64:
+            return call(*arguments)
+        with restoring(jax.enable_x64), jax.enable_x64(self._x64):
+            return call(*arguments)
 
     def _compiled(self) -> Any:
         placement, layout, began = self._placement, self._layout, time.perf_counter()
@@ -88,7 +95,7 @@ class Executable:
         function = functools.partial(lower, self._program, layout, placement.agree)
         if self._x64 and placement.platform == "TPU":
             function = functools.partial(sealing, function)
-        with restoring(jax.enable_x64), jax.enable_x64(self._x64), jax.disable_jit(False):
+        with jax.disable_jit(False):
             arguments = [
                 jax.ShapeDtypeStruct(placement.shape_of(each), each.dtype, sharding=placement.sharding)
                 for each in map(layout.types.__getitem__, layout.buffers)
@@ -113,7 +120,7 @@ class Executable:
     def apply(self, arrays: Sequence[Any]) -> list[Any]:
         """Run as a kernel: on arrays, and raising what a check finds."""
         require_xla(str(self._program.steps[0].signature.op))
-        results, summaries = _with_x64(self._x64, self._call, *arrays)
+        results, summaries = self._in_jax(self._call, *arrays)
         for failure in self._failed_checks(summaries, {}).values() if summaries else ():
             failure.throw()
         return results
@@ -126,8 +133,8 @@ class Executable:
             if IN_RANGE.fails(extremes := inputs[check.input].index_range(), **check.signature.attrs):
                 raise IN_RANGE.error(extremes, **check.signature.attrs)
         if self._is_spoilt:
-            self._call, self._proven, self._is_spoilt = self._compiled(), set(), False
-        _with_x64(self._x64, self._start, inputs, raw_results, was_interpreted)
+            self._call, self._proven, self._is_spoilt = self._in_jax(self._compiled), set(), False
+        self._in_jax(self._start, inputs, raw_results, was_interpreted)
         counters.add("compiled_runs")
 
     def _start(self, inputs: list[Any], raw_results: list[Any], was_interpreted: bool) -> None:
@@ -146,22 +153,11 @@ class Executable:
             if not ((is_proven or has_taken_over) and inputs[index].donatable and donation.claim(inputs, index)):
                 arguments[position] = placement.copied(arguments[position])
         if is_proven or has_taken_over:
-            self._call_atomically(arguments, raw_results)
+            # With the collector paused no Python runs here, so no signal finds the inputs gone and the results absent.
+            raw_results.extend(itertools.starmap(self._call, [arguments]))
         else:
             self._call_on_trial(arguments, raw_results)
         self._proven.add(classes)
-
-    def _call_atomically(self, arguments: list[Any], raw_results: list[Any]) -> None:
-        """No Python runs between the call and the append, so no signal finds the inputs gone and the results absent."""
-        # jax has the collector call Python, and allocating the results may start the collector.
-        is_paused = bool(self._donated) and gc.isenabled()
-        try:
-            if is_paused:
-                gc.disable()
-            raw_results.extend(itertools.starmap(self._call, [arguments]))
-        finally:
-            if is_paused:
-                gc.enable()
 
     def _call_on_trial(self, arguments: list[Any], raw_results: list[Any]) -> None:
         try:
@@ -245,13 +241,6 @@ class Executable:
         for index in self._donated:
             if isinstance(inputs[index].array, jax.Array) and inputs[index].array.is_deleted():
                 inputs[index].failure = Failure(ExecutionError(message), "compiled program")
-
-
-def _with_x64(x64: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    if jax.enable_x64.value == x64:
-        return function(*arguments)
-    with restoring(jax.enable_x64), jax.enable_x64(x64):
-        return function(*arguments)
 
 
 class _Detour(Executable):

@@ -92,7 +92,6 @@ def _ranking(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 def _sliding(function: Callable[..., Tensor], default_mode: str) -> Callable[..., Tensor]:
     def sliding(a: Any, v: Any, mode: Any = default_mode) -> Tensor:
         require(mode in sampled.CONVOLUTION_MODES, f"mode={mode!r}")
-        _require_floating(a, v)
         return function(a, v, mode)
 
     return sliding
