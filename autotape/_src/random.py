@@ -230,7 +230,7 @@ class Generator:
 def _shape_first(shape: ShapeLike, second: Any, third: Any, op: str) -> Shape:
     """NumPy's namesakes take the shape last, and a call in their order can pass for one in ours."""
     advice = f"The shape comes first here: {op}(shape, ...), where NumPy has it last."
-    if isinstance(shape, numbers.Real):
+    if type(shape) is not tuple and isinstance(shape, numbers.Real):
         ends_in_a_shape = type(third) is tuple and all(isinstance(size, numbers.Integral) for size in third)
         if ends_in_a_shape and (not isinstance(shape, numbers.Integral) or int(shape) < 1 or len(third) != shape):
             raise ArgumentError(f"{op}: got the shape {shape} and the parameters {second} and {third}. {advice}")
@@ -301,7 +301,7 @@ def _parameters(op: str, shape: Shape, dtype: Any, *given: Any) -> tuple[DType, 
     wide = dtypes.promote(wanted, FLOAT32)
     return wanted, [
         asarray(raw, wide if dtypes.is_complex(each.dtype) else dtypes.real_part(wide))
-        if isinstance(raw, list | tuple)
+        if isinstance(raw, (list, tuple))
         else each
         for raw, each in zip(given, parameters)
     ]
@@ -342,6 +342,8 @@ def _alike(like: Tensor, *parameters: Any) -> list[Tensor]:
 
 
 def require_broadcast(op: str, parameter: Shape, shape: Shape) -> None:
+    if not parameter:
+        return
     try:
         shapes.stretched(parameter, shape=shape)
     except ShapeError:

@@ -24,8 +24,10 @@ from tape_ops.kit.terms import Array, Handle, Ops
 def _running(xp: Any, name: str, x: Array, axis: int, reverse: bool) -> Array:
     if xp is not np:
         return getattr(lax, name)(x, axis, reverse)
-    function = getattr(np, name)
-    return np.flip(function(np.flip(x, axis), axis, x.dtype), axis) if reverse else function(x, axis, x.dtype)
+    if not reverse:
+        return getattr(x, name)(axis, x.dtype)
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    return getattr(x[backwards], name)(axis, x.dtype)[backwards]
 
 
 def _cumulative_sum_kernel(xp: Any, x: Array, *, axis: int, reverse: bool) -> Array:

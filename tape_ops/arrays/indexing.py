@@ -182,6 +182,13 @@ def _pick_transpose(ops: Ops, g: Handle, position: int, x: Handle, index: Handle
     return ops.where(is_picked, ops.reshape(g, shape=column), False)
 
 
+def _picking(dtype: DType, rows: Shape, index: Shape) -> Shortcut:
+    if not is_small(index) or index != rows[:-1]:
+        return None
+    places = np.indices(index, sparse=True)
+    return lambda x, index: x[(*places, index)]
+
+
 # One entry of each row, by a non-negative index. Unlike a gather's, its transpose fuses with the ops around it.
 pick = linear(
     "pick",
@@ -189,6 +196,7 @@ pick = linear(
     shape=lambda rows, index: index,
     dtype=dtypes.indexed(1),
     kernel=lambda xp, x, index: xp.take_along_axis(x, index[..., None], -1)[..., 0],
+    shortcut=_picking,
     transpose=_pick_transpose,
     drops_entries=True,
 )

@@ -4,6 +4,7 @@ The state is a 64-bit key and a 64-bit counter. Block number n of a stream is Th
 (Salmon, Moraes, Dror and Shaw, 2011), and a draw takes the next blocks. Seeded runs and saved generators rely on this.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
 # NumPy makes over a hundred passes, so it takes this many blocks at a time.
 _IN_CACHE = 2**15
+# For a few blocks those passes take as long as for a thousand, so small draws in a row share them.
+_FEW_BLOCKS, _PAGE = 512, 1024
 _LOW_HALF = np.uint64(2**32 - 1)
 
 
@@ -40,6 +43,12 @@ def _threefry(key: Array, counters: Array) -> tuple[Array, Array]:
     return left, right
 
 
+@functools.lru_cache(maxsize=32)
+def _page_of_blocks(key: int, page: int) -> tuple[Array, Array]:
+    """It overlaps the next page, so that a small draw lies within one."""
+    return _threefry(np.array([key], UINT64), np.uint64(page * _PAGE) + np.arange(_PAGE + _FEW_BLOCKS, dtype=UINT64))
+
+
 class _Stream:
     """The blocks that follow a state, along the last axis. The other axes run over a batch of states."""
 
@@ -47,8 +56,12 @@ class _Stream:
         self.xp, self.key, self.counter = xp, state[..., :1], state[..., 1:]
 
     def word_pairs(self, count: int) -> tuple[Array, Array]:
-        counters = self.counter + self.xp.arange(count, dtype=UINT64)
-        self.counter = self.counter + np.uint64(count)
+        first, self.counter = self.counter, self.counter + np.uint64(count)
+        if self.xp is np and first.ndim == 1 and count <= _FEW_BLOCKS:
+            page, start = divmod(first.item(), _PAGE)
+            left, right = _page_of_blocks(self.key.item(), page)
+            return left[start : start + count], right[start : start + count]
+        counters = first + self.xp.arange(count, dtype=UINT64)
         if self.xp is not np or count <= _IN_CACHE:
             return _threefry(self.key, counters)
         pairs = [_threefry(self.key, counters[..., at : at + _IN_CACHE]) for at in range(0, count, _IN_CACHE)]
@@ -66,7 +79,7 @@ class _Stream:
 
 def _fraction(bits: Array, dtype: DType) -> Array:
     """As many of the leading bits as the dtype holds exactly, as a number in [0, 1)."""
-    digits = np.finfo(dtype).nmant + 1
+    digits = 24 if dtype == FLOAT32 else 53
     return (bits >> (8 * bits.dtype.itemsize - digits)).astype(dtype) * dtype.type(2.0**-digits)
 
 

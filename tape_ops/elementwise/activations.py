@@ -66,6 +66,7 @@ softplus = elementwise(
 # silu and gelu are x times a gate. Past these bounds the gate is 0 or 1 in every dtype, so x is held within them
 # wherever an infinity could meet a zero.
 _SILU_BOUND = 2000.0
+_SILU_LOWEST, _SILU_HIGHEST = np.array(-_SILU_BOUND, np.float32), np.array(100, np.float32)
 _GELU_BOUND = 40.0
 # The approximate gelu has the gate sigmoid(_LINEAR * x + _CUBIC * x**3).
 _LINEAR = math.sqrt(8 / math.pi)
@@ -82,7 +83,7 @@ _TAIL = (
 def _gated_slope(xp: Any, half_logit: Array, growth: Array) -> Array:
     """sigmoid(u) + growth * sigmoid'(u), given u / 2. No part underflows before the whole does."""
     root = xp.exp(half_logit)
-    spread = root + 1 / root
+    spread = root + xp.reciprocal(root)
     return (root + growth / spread) / spread
 
 
@@ -100,8 +101,8 @@ def _bounded(ops: Ops, x: Handle, bound: float) -> Handle:
 
 
 def _silu_slope(xp: Any, x: Array) -> Array:
-    x = xp.minimum(xp.maximum(x, -_SILU_BOUND), 100)
-    return _gated_slope(xp, 0.5 * x, x)
+    x = xp.minimum(xp.maximum(x, _SILU_LOWEST), _SILU_HIGHEST)
+    return _gated_slope(xp, _HALF * x, x)
 
 
 def _silu_curvature(ops: Ops, x: Handle, y: Handle) -> Handle:
@@ -112,7 +113,7 @@ def _silu_curvature(ops: Ops, x: Handle, y: Handle) -> Handle:
 silu = elementwise(
     "silu",
     lambda ops, x, y: ops.silu_slope(x),
-    kernel=lambda xp, x: xp.maximum(x, -_SILU_BOUND) / (1 + xp.exp(-x)),
+    kernel=lambda xp, x: xp.maximum(x, _SILU_LOWEST) / (_ONE + xp.exp(-x)),
     dtype=dtypes.real_floating,
 )
 silu_slope = elementwise("silu_slope", _silu_curvature, kernel=_silu_slope, dtype=dtypes.real_floating)

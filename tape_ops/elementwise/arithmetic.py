@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from tape_ops.kit import batching, dtypes, shapes
@@ -13,7 +14,7 @@ from tape_ops.kit.dtypes import Kind
 from tape_ops.kit.families import FLAT, elementwise, linear
 from tape_ops.kit.large_arrays import is_large
 from tape_ops.kit.masked import Masked
-from tape_ops.kit.shortcuts import BLAS_DTYPES, Shortcut
+from tape_ops.kit.shortcuts import BLAS_DTYPES, Shortcut, least_entry
 from tape_ops.kit.terms import Array, Handle, Ops, Shape
 
 add = elementwise("add", 1, 1, dtype=dtypes.any_dtype, linear_in="all", exact_scalars=True)
@@ -54,10 +55,16 @@ divide = elementwise(
     linear_in=(0,),
     exact_scalars=True,
 )
+
+
+def _nonnegative(xp: Any, x: Array) -> Array:
+    if xp is np and x.size and least_entry(x) > 0:
+        return x
+    return xp.where(x < 0, xp.nan, xp.abs(x))
+
+
 # Its operand, or NaN if that is negative. -0.0 becomes 0.0, so that dividing by it gives the limit from the right.
-nonnegative = elementwise(
-    "nonnegative", 1, kernel=lambda xp, x: xp.where(x < 0, xp.nan, xp.abs(x)), dtype=dtypes.real_floating
-)
+nonnegative = elementwise("nonnegative", 1, kernel=_nonnegative, dtype=dtypes.real_floating)
 
 
 def within_domain(ops: Ops, x: Handle) -> Handle:

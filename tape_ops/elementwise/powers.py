@@ -14,6 +14,7 @@ from tape_ops.kit.families import FLAT, elementwise
 from tape_ops.kit.kernel_tools import cut_along_real_axis
 from tape_ops.kit.like import full_like
 from tape_ops.kit.masked import Masked
+from tape_ops.kit.shortcuts import greatest_entry, least_entry
 from tape_ops.kit.terms import Array, Handle, Ops
 
 # Each product adds a rounding error.
@@ -63,6 +64,8 @@ def _by_squaring(base: Array, exponent: Array) -> Array:
 
 def _pow_factor(xp: Any, x: Array, p: Array, by_base: int, by_exponent: int) -> Array:
     """What multiplies x**(p - by_base) in a partial derivative of x**p."""
+    if (by_base, by_exponent) == (1, 0):
+        return p
     # Entry j is the j-th derivative of p (p - 1) ... (p - by_base + 1), built up by the product rule.
     falling: list[Any] = [xp.ones_like(p)]
     for root in range(by_base):
@@ -77,6 +80,11 @@ def _pow_factor(xp: Any, x: Array, p: Array, by_base: int, by_exponent: int) -> 
 
 def _pow_partial(xp: Any, x: Array, p: Array, *, by_base: int, by_exponent: int) -> Array:
     factor = _pow_factor(xp, x, p, by_base, by_exponent)
+    if xp is np and x.dtype.kind == "f" and x.size and p.size and least_entry(x) > 0:
+        # NumPy can look, and nearly always finds none of the cases below.
+        power = np.power(x, p - by_base)
+        if least_entry(power) >= np.finfo(x.dtype).tiny and greatest_entry(power) < math.inf:
+            return factor * power
     if dtypes.is_complex(x.dtype):
         power = xp.where(p == by_base, 1, xp.power(x, p - by_base))
         power = xp.where((x == 0) & (xp.real(p) > by_base), 0, power)

@@ -78,6 +78,8 @@ def real_part(dtype: DType) -> DType:
 
 
 def _promote_pair(first: DType, second: DType) -> DType:
+    if first is second or first is BOOL:
+        return second
     low, high = sorted((first, second), key=kind)
     if low == high or (kind(low) < kind(high) and kind(low) <= Kind.INTEGER):
         return high

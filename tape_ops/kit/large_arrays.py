@@ -50,8 +50,8 @@ def sum_along(xp: Any, x: Array, axes: Axes) -> Array:
     """The sum, with its axes kept. NumPy adds quickly only along a long last axis, so this multiplies by ones."""
     if xp is not np:
         return _in_xla(lambda x, axes: x.sum(axes, x.dtype, keepdims=True), x, axes)
-    if x.dtype not in BLAS_DTYPES or not (is_large(x.shape) and x.flags.c_contiguous):
-        return x.sum(axes, x.dtype, keepdims=True)
+    if x.size <= _MOST_IF_SMALL or x.dtype not in BLAS_DTYPES or not x.flags.c_contiguous:
+        return np.add.reduce(x, axes, x.dtype, None, True)
     return _run_by_run(_sum_of_middle, x, axes)
 
 
@@ -59,8 +59,8 @@ def extremum_along(xp: Any, name: str, x: Array, axes: Axes) -> Array:
     """The "max" or the "min", with its axes kept."""
     if xp is not np:
         return _in_xla(lambda x, axes: getattr(x, name)(axes, keepdims=True), x, axes)
-    if not (is_large(x.shape) and x.flags.c_contiguous):
-        return getattr(x, name)(axes, keepdims=True)
+    if x.size <= _MOST_IF_SMALL or not x.flags.c_contiguous:
+        return (np.maximum if name == "max" else np.minimum).reduce(x, axes, None, None, True)
     return _run_by_run(functools.partial(_extremum_of_middle, name), x, axes)
 
 

@@ -13,6 +13,7 @@ from tape_ops.kit.large_arrays import sum_along
 from tape_ops.kit.like import keep_reduced_axes
 from tape_ops.kit.masked import Masked
 from tape_ops.kit.op import declare
+from tape_ops.kit.shortcuts import greatest_entry, least_entry
 from tape_ops.kit.terms import Array, Axes, Handle, Ops
 
 # XLA divides by multiplying with a reciprocal, which it flushes to 0 for the very largest numbers.
@@ -23,7 +24,7 @@ def norm_kernel(xp: Any, x: Array, *, axes: Axes, keepdims: bool, order: float) 
     sizes, limits = xp.abs(x), np.finfo(x.dtype)
     if xp is np and order == 2:
         total = sum_along(np, sizes * sizes, axes)
-        if ((total > limits.tiny / limits.eps**2) & (total < math.inf)).all():
+        if total.size and limits.tiny / limits.eps**2 < least_entry(total) <= greatest_entry(total) < math.inf:
             return np.sqrt(total if keepdims else total.squeeze(axes))
     # The entry that dominates the sum is scaled to 1, so that no power overflows or underflows to any effect.
     scale = sizes.max(axes, keepdims=True, initial=0) if order > 0 else sizes.min(axes, keepdims=True, initial=math.inf)

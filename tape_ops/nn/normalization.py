@@ -16,11 +16,17 @@ from tape_ops.kit.derivatives import Need, by_rows
 from tape_ops.kit.dtypes import DType, OperandDType
 from tape_ops.kit.large_arrays import extremum_along, sum_along
 from tape_ops.kit.op import declare
+from tape_ops.kit.shortcuts import greatest_entry, least_entry
 from tape_ops.kit.terms import Array, Axes, Handle, Ops
 
 
 def _mean(xp: Any, x: Array, axes: Axes) -> Array:
-    return sum_along(xp, x, axes) / max(1, math.prod(x.shape[axis] for axis in axes))
+    return sum_along(xp, x, axes) / max(1, math.prod(map(x.shape.__getitem__, axes)))
+
+
+@functools.cache
+def _greatest_gain(dtype: DType) -> float:
+    return float(np.finfo(dtype).tiny) ** -0.25
 
 
 def _kernel(xp: Any, x: Array, epsilon: Array, *, axes: Axes, centred: bool) -> list[Array]:
@@ -29,7 +35,7 @@ def _kernel(xp: Any, x: Array, epsilon: Array, *, axes: Axes, centred: bool) -> 
     if xp is np or not x.size:
         # Unlike XLA, NumPy can look at its result, and so need change the unit only if a square has left the range.
         y, gain = _standardised(xp, deviations, epsilon, axes, centred)
-        if not x.size or 0 < gain.min() <= gain.max() < np.finfo(x.dtype).tiny ** -0.25:
+        if not x.size or 0 < least_entry(gain) <= greatest_entry(gain) < _greatest_gain(x.dtype):
             return [y, gain]
     if centre is None:
         peak = extremum_along(xp, "max", xp.abs(x), axes)

@@ -9,7 +9,7 @@ changes nothing, so the rules here measure from that entry, and the subtraction 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from tape_ops.kit.large_arrays import extremum_along, select, sum_along
 from tape_ops.kit.like import keep_reduced_axes
 from tape_ops.kit.masked import Masked
 from tape_ops.kit.op import declare
-from tape_ops.kit.shortcuts import Shortcut
+from tape_ops.kit.shortcuts import Shortcut, is_small
 from tape_ops.kit.terms import Array, Axes, Handle, Ops, Shape
 
 # Above a half, so that at most one entry of a row is dominant, whatever the rounding.
@@ -32,6 +32,8 @@ _MOST_FOR_LOGADDEXP = 32
 
 def _peak(xp: Any, x: Array, axes: Axes) -> Array:
     peak = extremum_along(xp, "max", x, axes) if x.size else x.sum(axes, keepdims=True)
+    if xp is np and x.size:  # one call, where a select is three
+        return np.maximum(peak, np.finfo(x.dtype).min)
     return xp.where(peak == -xp.inf, 0, peak)
 
 
@@ -54,23 +56,56 @@ def _log_softmax_kernel(xp: Any, x: Array, *, axes: Axes) -> Array:
     return shifted
 
 
-def _log_softmax_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes) -> Shortcut:
-    if len(axes) != 1 or not 0 < math.prod(shape) <= _MOST_FOR_LOGADDEXP:
-        return None
-    axis, lowest, zero = axes[0], np.finfo(dtype).min, np.zeros((), dtype)
+def _shifting(dtype: dtypes.DType, shape: Shape, axes: Axes) -> Callable[[Array], Array]:
+    """What takes `_peak` off each row of a small array."""
+    lowest = np.finfo(dtype).min
 
-    def kernel(x: Array) -> Array:
-        shifted = x - np.maximum.reduce(x, axis, keepdims=True, initial=lowest)
-        return shifted - np.maximum(np.logaddexp.reduce(shifted, axis, keepdims=True), zero)
+    def for_rows(x: Array) -> Array:
+        return x - np.maximum.reduce(x, axes, None, None, True, lowest)
 
     def for_one_row(x: Array) -> Array:
         peak = x.item(x.argmax())
-        if not math.isfinite(peak):
-            return kernel(x)
-        shifted = x - peak
-        return shifted - np.logaddexp.reduce(shifted, axis)
+        return x - peak if math.isfinite(peak) else for_rows(x)
 
-    return for_one_row if shape[axis] == math.prod(shape) else kernel
+    return for_one_row if math.prod([shape[axis] for axis in axes]) == math.prod(shape) else for_rows
+
+
+def _softmax_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes) -> Shortcut:
+    if not (is_small(shape) and math.prod(shape)):
+        return None
+    shift, one = _shifting(dtype, shape, axes), np.ones((), dtype)
+
+    def kernel(x: Array) -> Array:
+        weights = np.exp(shift(x))
+        return weights / np.maximum(np.add.reduce(weights, axes, None, None, True), one)
+
+    return kernel
+
+
+def _log_softmax_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes) -> Shortcut:
+    if len(axes) != 1 or not 0 < math.prod(shape) <= _MOST_FOR_LOGADDEXP:
+        return None
+    shift, zero = _shifting(dtype, shape, axes), np.zeros((), dtype)
+
+    def kernel(x: Array) -> Array:
+        shifted = shift(x)
+        return shifted - np.maximum(np.logaddexp.reduce(shifted, axes, None, None, True), zero)
+
+    return kernel
+
+
+def _logsumexp_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes, keepdims: bool) -> Shortcut:
+    if len(axes) != 1 or not 0 < math.prod(shape) <= _MOST_FOR_LOGADDEXP:
+        return None
+
+    def kernel(x: Array) -> Array:
+        peak = np.maximum.reduce(x, axes, None, None, True)
+        if not math.isfinite(np.add.reduce(peak, None)):
+            return _logsumexp_kernel(np, x, axes=axes, keepdims=keepdims)
+        total = peak + np.logaddexp.reduce(x - peak, axes, None, None, True)
+        return total if keepdims else total.squeeze(axes)
+
+    return kernel
 
 
 def _unless_masked_shortcut(dtype: dtypes.DType, x_shape: Shape, shape: Shape) -> Shortcut:
@@ -178,6 +213,7 @@ softmax = declare(
     shape=shapes.unchanged,
     dtype=dtypes.real_floating,
     kernel=_softmax_kernel,
+    shortcut=_softmax_shortcut,
     batching=batching.along_axes,
     derivative=by_rows(_softmax_forward, _softmax_reverse),
 )
@@ -195,6 +231,7 @@ logsumexp = declare(
     shape=shapes.reduced,
     dtype=dtypes.real_floating,
     kernel=_logsumexp_kernel,
+    shortcut=_logsumexp_shortcut,
     batching=batching.along_axes,
     derivative=by_rows(_logsumexp_forward, _logsumexp_reverse),
 )

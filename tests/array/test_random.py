@@ -28,6 +28,18 @@ def test_a_seed_gives_the_same_stream_in_every_mode():
         assert_close(rounded, streams[0][1], 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("start", [0, 2**64 - 1500])
+def test_small_draws_are_parts_of_one_large_draw(start):
+    """The interpreter works out small ones a page at a time. The counter wraps around."""
+    whole, in_parts = at.random.Generator(0), at.random.Generator(0)
+    for generator in (whole, in_parts):
+        generator.state.assign(np.array([2**63 + 5, start], np.uint64))
+    sizes = [1, 0, 512, 511, 512, 513, 7, 512, 500, 3]
+    with at.execution("interpreted"):
+        parts = [in_parts.uniform((size,)) for size in sizes]
+        assert at.concat(parts).tolist() == whole.uniform((sum(sizes),)).tolist()
+
+
 def test_generators_are_independent_and_can_be_copied():
     first, second = at.random.Generator(1), at.random.Generator(2)
     twin = copy.deepcopy(first)

@@ -17,10 +17,12 @@ def use_all_shortcuts(x):
         at.sum(x, axis), at.sum(x, axis, keepdims=True)
         if x.dtype.kind == "f" and x.ndim:
             at.grad(lambda x, axis=axis: at.sum(at.nn.log_softmax(x, axis)))(x)
+            at.nn.softmax(x, axis), at.special.logsumexp(x, axis), at.special.logsumexp(x, axis, keepdims=True)
     if x.size and x.ndim:
         x[0] = x[-1]
         if x.dtype.kind == "f":
             at.grad(lambda x: at.sum(x[[0, 0]]))(x)
+            at.nn.softmax_cross_entropy(x, at.zeros(x.shape[:-1], at.int64))
         x @ at.ones((x.shape[-1], 2), x.dtype), at.ones(x.shape[-2:][0], x.dtype) @ x
     if x.dtype.kind == "f":
         at.grad(lambda x: at.sum(at.tanh(x)))(x)

@@ -6,8 +6,9 @@ from typing import Any
 from autotape._src.array import ShapeLike, as_shape, widened
 from autotape._src.ir import is_parallel
 from autotape._src.random import Generator, as_parameter, default_generator, fractions_from, require_broadcast
-from autotape._src.record import Handle, Scope, Tensor, apply, asarray, autocast, cast, value_of
+from autotape._src.record import Handle, Scope, Tensor, apply, as_handle, asarray, cast, value_of
 from tape_ops.elementwise.logic import where_within_rows
+from tape_ops.kit.dtypes import HALVES
 from tape_ops.kit.errors import ArgumentError, ArgumentTypeError
 
 
@@ -26,12 +27,13 @@ def dropout(
     chance = as_parameter(rate, "dropout")
     if not isinstance(chance, Handle) and (isinstance(chance, complex) or not 0 <= chance <= 1):
         raise ArgumentError(f"dropout: the rate is {rate}. Give the probability of dropping an entry, from 0 to 1.")
-    if not isinstance(generator, Generator | None):
+    if not (generator is None or isinstance(generator, Generator)):
         raise ArgumentTypeError(f"dropout: the generator is {generator!r}. Give an at.random.Generator(seed), or None.")
     if not training:
         return asarray(x, copy=True)
-    with autocast(None):  # it loses nothing in half precision
-        wide, dtype = widened(x, "dropout")
+    handle = as_handle(x, "dropout")
+    wide, dtype = widened(handle, "dropout")
+    dtype = handle.dtype if handle.dtype in HALVES else dtype  # it loses nothing in those, even under autocast
     shape = wide.shape
     if noise_shape is not None:
         shape = as_shape(noise_shape, "dropout")

@@ -72,7 +72,7 @@ class Recorder(Level):
         return slot
 
     def read_variable(self, variable: Any, value: Value) -> None:
-        if value not in self.slots and self.follows(variable):
+        if not self.slots.is_slot(self.slots.find(value)) and self.follows(variable):
             self.variables.setdefault(variable, []).append(self.watch(value))
 
     def follows(self, variable: Any) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from autotape._src.base import restoring, uncollected
+from autotape._src.base import restoring, uncollected, untracked_reference
 from autotape._src.execute import memory, notices
 from autotape._src.execute.buffers import Buffer, require_xla
 from autotape._src.execute.counters import counters
@@ -217,7 +217,7 @@ class Executable:
             failures.follow(self._program, own)
             for slot, buffer in zip(self._program.outputs, buffers):
                 buffer.failure, buffer.skipped = failures.failed.get(slot), failures.skipped.get(slot, ())
-        in_flight.extend(map(weakref.ref, buffers))
+        in_flight.extend(map(untracked_reference, buffers))
         return buffers
 
     def _failed_checks(self, summaries: list[Any], known: dict[int, Any]) -> dict[int, Failure]:
