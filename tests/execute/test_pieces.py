@@ -8,6 +8,7 @@ from scipy import special
 
 import autotape as at
 from autotape._src.execute.compiling import costs
+from tape_ops.kit.op import registry
 from tests.support import assert_close, counting
 
 pytestmark = pytest.mark.usefixtures("cold", "quick_compiles")
@@ -124,3 +125,11 @@ def test_a_vector_times_half_weights_in_any_layout(dtype, mode, monkeypatch, rng
         assert result.dtype == dtype
         assert_close(result.astype(np.float64), product(*exact), rtol=float(at.finfo(dtype).eps), atol=1e-3)
     assert at.stats().compile_seconds > before.compile_seconds
+
+
+def test_the_cost_tables_name_only_ops_that_exist():
+    """A renamed op would get the default cost in silence."""
+    tables = [each for name, each in vars(costs).items() if name.isupper() and isinstance(each, dict | frozenset)]
+    names = {key for table in tables for key in table if isinstance(key, str)}
+    assert len(names) > 50
+    assert names <= registry.keys()

@@ -22,7 +22,7 @@ class UnconnectedGradients(enum.StrEnum):
 
 
 def handles_in(given: Any, op: str, role: str) -> list[Handle]:
-    return flatten_handles(given, op, role)[0]
+    return [given] if type(given) is Tensor else flatten_handles(given, op, role)[0]
 
 
 def flatten_handles(given: Any, op: str, role: str) -> tuple[list[Handle], Tree]:

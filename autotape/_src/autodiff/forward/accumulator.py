@@ -34,7 +34,7 @@ class ForwardAccumulator:
         self._outer_levels: list[weakref.ref[Level]] = []
         self._tensors: list[tuple[weakref.ref[Handle], Vector]] = []
         handles = differentiable_handles_in(primals, op, "primal")
-        if len({id(handle) for handle in handles}) < len(handles):
+        if len(set(map(id, handles))) < len(handles):
             raise ArgumentError(f"{op}: a primal is listed twice. List it once, with the sum of its tangents.")
         for primal, given in zip(
             handles, nests.matching(trainable_by_name(primals), tangents, op, ("primals", "tangents"))
@@ -63,10 +63,11 @@ class ForwardAccumulator:
 
     def _seed_tensors(self) -> None:
         """Outside the block a primal may have items assigned. It is still the primal afterwards."""
+        level = self._level
         for reference, tangent in self._tensors:
-            if (primal := reference()) is not None:
-                self._level.of_values.put(value_of(primal), tangent)
-                self._level.primals.add(value_of(primal))
+            if (primal := reference()) is not None and (value := value_of(primal)) not in level.primals:
+                level.of_values.put(value, tangent)
+                level.primals.add(value)
 
     def __enter__(self) -> Self:
         state = local.state

@@ -124,10 +124,7 @@ class GradientTape:
         fills = wants_zeros(unconnected_gradients, "gradient")
         targets = handles_in(target, "gradient", "target")
         source_handles, tree = flatten_handles(sources, "gradient", "source")
-        seeds = [
-            None if seed is None else value_of(as_vector_for(handle, seed, "gradient", ("target", "seed")))
-            for handle, seed in zip(targets, nests.matching(target, output_gradients, "gradient", ("targets", "seeds")))
-        ]
+        seeds = [None] * len(targets) if output_gradients is None else _seeds_for(target, targets, output_gradients)
         state = local.state
         target_values = [self._as_target(handle, "gradient") for handle in targets]
         slots = [self._slots_of(handle, "gradient") for handle in source_handles]
@@ -307,6 +304,13 @@ class GradientTape:
             recorder.release()
         if state.inspector is not None:
             state.inspector.deliver(results, "a gradient")
+
+
+def _seeds_for(nest: Any, targets: Sequence[Handle], given: Any) -> list[Any]:
+    return [
+        None if seed is None else value_of(as_vector_for(handle, seed, "gradient", ("target", "seed")))
+        for handle, seed in zip(targets, nests.matching(nest, given, "gradient", ("targets", "seeds")))
+    ]
 
 
 def sweeps_of(tape: GradientTape, targets: Sequence[Handle], sources: Sequence[Handle]) -> Sweeps:
