@@ -66,7 +66,9 @@ class Executable:
         # The classes of the arguments with which a run has completed. Only those are trusted with donations.
         self._proven: set[tuple[type, ...]] = set()
         self._latest_scalars: tuple[bytes | None, int, list[Any]] = (None, 0, [])  # with how often they have come
-        self._uses_before_upload = _USES_THAT_REPAY_AN_UPLOAD if placement.on_host and not placement.is_parallel else 1
+        # An upload changes the classes of the arguments, and a late run on copies would add to the peak of memory.
+        may_wait = placement.on_host and not (placement.is_parallel or donated)
+        self._uses_before_upload = _USES_THAT_REPAY_AN_UPLOAD if may_wait else 1
         self._host_bytes = 0
         # The kernel of one op is a part of the interpreter, and does not count as a program. A loop or a branch does.
         has_body = any([isinstance(each, Program) for step in steps for each in step.signature.attrs.values()])
