@@ -60,7 +60,7 @@ class TapeSlots:
                 self.results.append(value)
             else:
                 self.results[slot] = value
-        if slot >= 0 and not value.tape_serial:
+        if slot >= 0 and value.tape_serial in (0, self._serial):
             value.tape_slot, value.tape_serial = slot, self._serial
         else:
             self._others[value] = slot
