@@ -51,7 +51,7 @@ def sum_along(xp: Any, x: Array, axes: Axes) -> Array:
     if xp is not np:
         return _in_xla(lambda x, axes: x.sum(axes, x.dtype, keepdims=True), x, axes)
     if x.size <= _MOST_IF_SMALL or x.dtype not in BLAS_DTYPES or not x.flags.c_contiguous:
-        return np.add.reduce(x, axes, x.dtype, None, True)
+        return np.add.reduce(x, axes, x.dtype, keepdims=True)
     return _run_by_run(_sum_of_middle, x, axes)
 
 
@@ -60,7 +60,7 @@ def extremum_along(xp: Any, name: str, x: Array, axes: Axes) -> Array:
     if xp is not np:
         return _in_xla(lambda x, axes: getattr(x, name)(axes, keepdims=True), x, axes)
     if x.size <= _MOST_IF_SMALL or not x.flags.c_contiguous:
-        return (np.maximum if name == "max" else np.minimum).reduce(x, axes, None, None, True)
+        return (np.maximum if name == "max" else np.minimum).reduce(x, axes, keepdims=True)
     return _run_by_run(functools.partial(_extremum_of_middle, name), x, axes)
 
 

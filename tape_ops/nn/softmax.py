@@ -61,7 +61,7 @@ def _shifting(dtype: dtypes.DType, shape: Shape, axes: Axes) -> Callable[[Array]
     lowest = np.finfo(dtype).min
 
     def for_rows(x: Array) -> Array:
-        return x - np.maximum.reduce(x, axes, None, None, True, lowest)
+        return x - np.maximum.reduce(x, axes, keepdims=True, initial=lowest)
 
     def for_one_row(x: Array) -> Array:
         peak = x.item(x.argmax())
@@ -71,13 +71,13 @@ def _shifting(dtype: dtypes.DType, shape: Shape, axes: Axes) -> Callable[[Array]
 
 
 def _softmax_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes) -> Shortcut:
-    if not (is_small(shape) and math.prod(shape)):
+    if not is_small(shape) or 0 in shape:
         return None
     shift, one = _shifting(dtype, shape, axes), np.ones((), dtype)
 
     def kernel(x: Array) -> Array:
         weights = np.exp(shift(x))
-        return weights / np.maximum(np.add.reduce(weights, axes, None, None, True), one)
+        return weights / np.maximum(np.add.reduce(weights, axes, keepdims=True), one)
 
     return kernel
 
@@ -89,7 +89,7 @@ def _log_softmax_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes) -> S
 
     def kernel(x: Array) -> Array:
         shifted = shift(x)
-        return shifted - np.maximum(np.logaddexp.reduce(shifted, axes, None, None, True), zero)
+        return shifted - np.maximum(np.logaddexp.reduce(shifted, axes, keepdims=True), zero)
 
     return kernel
 
@@ -99,10 +99,10 @@ def _logsumexp_shortcut(dtype: dtypes.DType, shape: Shape, *, axes: Axes, keepdi
         return None
 
     def kernel(x: Array) -> Array:
-        peak = np.maximum.reduce(x, axes, None, None, True)
+        peak = np.maximum.reduce(x, axes, keepdims=True)
         if not math.isfinite(np.add.reduce(peak, None)):
             return _logsumexp_kernel(np, x, axes=axes, keepdims=keepdims)
-        total = peak + np.logaddexp.reduce(x - peak, axes, None, None, True)
+        total = peak + np.logaddexp.reduce(x - peak, axes, keepdims=True)
         return total if keepdims else total.squeeze(axes)
 
     return kernel
