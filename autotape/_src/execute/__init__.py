@@ -1,7 +1,7 @@
 """Running a program on buffers: step by step with kernels, or as one XLA executable."""
 
 from autotape._src.execute import memory, notices
-from autotape._src.execute.buffers import Buffer, failed, require_xla
+from autotape._src.execute.buffers import ALIGNMENT, Buffer, aligned_copy, failed, require_xla
 from autotape._src.execute.casts import pack
 from autotape._src.execute.compiling.costs import is_rolled, multiplications
 from autotape._src.execute.counters import counters
@@ -29,6 +29,7 @@ from autotape._src.execute.xla.placement import Placement
 from autotape._src.execute.xla.widths import is_wide
 
 __all__ = [
+    "ALIGNMENT",
     "LARGE_WRITE_BYTES",
     "NO_FAULT",
     "WAITING",
@@ -42,6 +43,7 @@ __all__ = [
     "Kernels",
     "Placement",
     "Run",
+    "aligned_copy",
     "can_fail",
     "copy_to",
     "count_plans",

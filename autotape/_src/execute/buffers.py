@@ -101,10 +101,7 @@ class Buffer:
         data = self.array
         is_large = type(data) is _ndarray and data.ndim == 2 and data.nbytes >= SMALLEST_DONATED
         if is_large and data.dtype in HALVES and data.flags.c_contiguous and data.ctypes.data % ALIGNMENT:
-            memory = np.empty(data.nbytes + ALIGNMENT, np.uint8)
-            aligned = np.ndarray(data.shape, data.dtype, memory, -memory.ctypes.data % ALIGNMENT)
-            aligned[...] = data
-            self.array = aligned
+            self.array = aligned_copy(data)
 
     def index_range(self) -> list[int] | None:
         """Its least and greatest entries, or None if it failed."""
@@ -152,6 +149,13 @@ class Buffer:
         if self.failure is not None:
             return f"<failed: {self.failure.message}>"
         return np.array2string(self.view(), separator=", ", prefix=prefix)
+
+
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    room = np.empty(array.nbytes + ALIGNMENT, np.uint8)
+    twin = np.ndarray(array.shape, array.dtype, room.data, offset=-room.ctypes.data % ALIGNMENT)
+    twin[...] = array
+    return twin
 
 
 def _polled(array: Any) -> bool:

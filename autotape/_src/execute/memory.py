@@ -45,17 +45,20 @@ def require(nbytes: int, op: str) -> None:
 @functools.cache
 def keep_freed_blocks() -> None:
     """glibc would return a step's arrays to the system, and touching fresh pages costs more than most ops do."""
-    with ignoring(AttributeError, OSError, TypeError):
-        for option, size in _KEEPING.items():
-            ctypes.CDLL(None).mallopt(option, size)
+    _tell_malloc(_KEEPING)
 
 
 @functools.cache
 def keep_fewer_blocks() -> None:
     """For when XLA takes over large programs. Each of its threads has a heap, and each would keep that much."""
     keep_freed_blocks()
+    _tell_malloc({_TRIM_THRESHOLD: _KEPT_BY_EACH_THREAD})
+
+
+def _tell_malloc(options: dict[int, int]) -> None:
     with ignoring(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).mallopt(_TRIM_THRESHOLD, _KEPT_BY_EACH_THREAD)
+        for option, size in options.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def give_back() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotape._src.base import as_dtype, bfloat16, reraise_from_handler, restoring
-from autotape._src.execute import Buffer
+from autotape._src.execute import ALIGNMENT, Buffer, aligned_copy
 from autotape._src.interop import capsules
 from autotape._src.interop.addresses import pinned_array
 from autotape._src.ir import Device, array_type, default_device, find, is_host, local_device, local_devices
@@ -30,7 +30,6 @@ __all__ = ["from_dlpack"]
 
 _CPU = (1, 0)
 _HOST_MEMORY = (1, 3, 11)  # DLPack's codes for plain memory, and for memory that CUDA or ROCm has pinned
-_ALIGNMENT = 64
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -126,12 +125,12 @@ def export(
         raise InterchangeError("__dlpack__: the tensor is in host memory, which has no stream. Use to_device first.")
     is_versioned = max_version is not None and max_version[0] >= 1
     # TensorFlow and jax, which ask for the old protocol, need compact and aligned data. PyTorch cannot step backwards.
-    is_compact = array.flags.c_contiguous and array.ctypes.data % _ALIGNMENT == 0
+    is_compact = array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0
     can_share = is_compact or (is_versioned and min(array.strides, default=0) >= 0 and array.flags.aligned)
     if copy is False and not can_share:
         raise InterchangeError("__dlpack__: this consumer cannot take the data as it is laid out. Leave copy out.")
     if is_copied := bool(copy or not can_share):
-        array = _aligned_copy(array)
+        array = aligned_copy(array)
     # The old protocol cannot say that memory is read-only, and NumPy will not leave that unsaid.
     capsule = _as_numpy_dtype(array, read_only=is_versioned and not copy).__dlpack__(max_version=max_version)
     if is_copied:
@@ -148,13 +147,6 @@ def device_of(self: Handle, /) -> tuple[int, int]:
         return _CPU
     array = pinned_array(value_of(self).force(), device, "__dlpack_device__")
     return _CPU if isinstance(array, np.ndarray) else array.__dlpack_device__()
-
-
-def _aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
-    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    twin = np.ndarray(array.shape, array.dtype, room.data, offset=-room.ctypes.data % _ALIGNMENT)
-    twin[...] = array
-    return twin
 
 
 def _as_numpy_dtype(array: NDArray[Any], read_only: bool) -> NDArray[Any]:
