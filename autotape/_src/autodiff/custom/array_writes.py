@@ -143,10 +143,10 @@ def _own_calls(code: types.CodeType) -> Iterator[tuple[_Path, float]]:
             stack += [*[_NULL] * (effect - 1), (step.argval,)]
         elif name == "MAKE_FUNCTION":
             stack = [*_changed(stack, effect)[:-1], (getattr(latest_constant, "co_name", "?"),)]
-        elif name not in ("PRECALL", "NOP", "NOT_TAKEN", "EXTENDED_ARG") and not name.startswith(("JUMP", "POP_")):
-            stack = [*_changed(stack, effect)[:-1], _EXPRESSION]
-        elif name != "PRECALL":
+        elif name in ("NOP", "NOT_TAKEN", "EXTENDED_ARG") or name.startswith(("JUMP", "POP_")):
             stack = _changed(stack, effect)
+        elif name != "PRECALL":  # the CALL after it takes the arguments off
+            stack = [*_changed(stack, effect)[:-1], _EXPRESSION]
         latest_constant = step.argval if name == "LOAD_CONST" else latest_constant
 
 

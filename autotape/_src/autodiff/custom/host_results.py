@@ -36,6 +36,7 @@ def reaches_host_results(
         return True
     given, outer_cells = set(map(id, arguments)), set(map(id, function.__closure__ or ()))
     stored = names_in(function.__code__, "STORE_GLOBAL", "STORE_DEREF")
+    writes_arrays = functools.cache(lambda: may_write(function))  # read only if the rule reaches an array
 
     def named_by(inner: types.FunctionType, is_new: bool) -> Iterator[_Found]:
         for name, cell in zip(inner.__code__.co_freevars, inner.__closure__ or ()):
@@ -58,7 +59,7 @@ def reaches_host_results(
             if dtypes.is_inexact(thing.dtype) and is_suspect(thing, is_new):
                 return True
         elif isinstance(thing, float | complex | np.ndarray | np.generic):
-            is_written = isinstance(thing, np.ndarray) and thing.flags.writeable and may_write(function)
+            is_written = isinstance(thing, np.ndarray) and thing.flags.writeable and writes_arrays()
             if (is_new or is_written) and np.result_type(thing).kind not in "biu":
                 return True
         elif isinstance(thing, types.FunctionType):
