@@ -9,10 +9,9 @@ from tape_ops.elementwise import circular_lowerings
 from tape_ops.elementwise.arithmetic import within_domain
 from tape_ops.kit import dtypes
 from tape_ops.kit.families import elementwise
-from tape_ops.kit.kernel_tools import MOST_FOR_COSH, quick_cosh, scipy_special
+from tape_ops.kit.kernel_tools import quick_cosh, scipy_special
 from tape_ops.kit.masked import Masked
-from tape_ops.kit.shortcuts import Shortcut
-from tape_ops.kit.terms import Array, Handle, Ops, Shape
+from tape_ops.kit.terms import Array, Handle, Ops
 
 
 def _expm1(xp: Any, x: Array) -> Array:
@@ -72,13 +71,6 @@ def _sech_squared(xp: Any, x: Array) -> Array:
     return 4 * decay / xp.square(1 + decay)
 
 
-def _sech_shortcut(dtype: dtypes.DType, shape: Shape) -> Shortcut:
-    is_quick = dtype.kind == "f" and math.prod(shape) <= MOST_FOR_COSH
-    return (lambda x: np.square(np.reciprocal(np.cosh(x)))) if is_quick else None
-
-
 # Taken from x, not as 1 - y*y: y rounds to 1 long before the slope underflows.
 tanh = elementwise("tanh", lambda ops, x, y: ops.sech_squared(x))
-sech_squared = elementwise(
-    "sech_squared", lambda ops, x, y: -2 * ops.tanh(x) * y, kernel=_sech_squared, shortcut=_sech_shortcut
-)
+sech_squared = elementwise("sech_squared", lambda ops, x, y: -2 * ops.tanh(x) * y, kernel=_sech_squared)

@@ -11,7 +11,7 @@ from jax import lax
 from tape_ops.kit import dtypes
 from tape_ops.kit.terms import Array
 
-MOST_FOR_COSH = 256
+_MOST_FOR_COSH = 256
 
 
 def scipy_special() -> Any:
@@ -51,7 +51,7 @@ def horner(coefficients: Any, x: Array) -> Array:
 
 def quick_cosh(x: Array) -> Array:
     """For real NumPy data. `np.cosh` is one call but is not vectorised. This may overflow a little early."""
-    if x.size <= MOST_FOR_COSH:
+    if x.size <= _MOST_FOR_COSH:
         return np.cosh(x)
     total = np.exp(x)
     total += np.reciprocal(total)

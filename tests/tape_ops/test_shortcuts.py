@@ -24,8 +24,6 @@ def use_all_shortcuts(x):
             at.grad(lambda x: at.sum(x[[0, 0]]))(x)
             at.nn.softmax_cross_entropy(x, at.zeros(x.shape[:-1], at.int64))
         x @ at.ones((x.shape[-1], 2), x.dtype), at.ones(x.shape[-2:][0], x.dtype) @ x
-    if x.dtype.kind == "f":
-        at.grad(lambda x: at.sum(at.tanh(x)))(x)
     if x.dtype.kind != "b":
         x**2, x**3
 
