@@ -9,7 +9,7 @@ from autotape._src.autodiff.linearize import Function
 from autotape._src.autodiff.reverse.jacobians import CHUNK_BYTES
 from autotape._src.autodiff.reverse.recorder import Recorder
 from autotape._src.autodiff.reverse.sweep import Request, Target, gradients
-from autotape._src.autodiff.rules import Vector, may_stage_rules
+from autotape._src.autodiff.rules import Vector, dense_or_none, may_stage_rules
 from autotape._src.autodiff.transforms import Primals, TensorNest
 from autotape._src.base import RepeatFilter
 from autotape._src.ir import Program, Step, body_of, inline_calls, merge_common_steps, upstream, writes_any
@@ -65,7 +65,7 @@ class Recording:
 
     def at_targets(self, vectors: list[Any]) -> list[Value | None]:
         """From a vector for each slot, that of each result."""
-        return [None if slot is None or vectors[slot] is None else vectors[slot].dense() for slot in self.targets]
+        return dense_or_none([None if slot is None else vectors[slot] for slot in self.targets])
 
     def pushed(self, directions: Sequence[Value | None]) -> list[Value | None]:
         """The tangent of each result."""

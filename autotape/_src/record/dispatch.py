@@ -76,11 +76,9 @@ def unary_function(op: Op) -> Callable[[Any], Any]:
     return function
 
 
-def binary_function(op: Op, **fixed: Any) -> Callable[[Any, Any], Any]:
-    attrs = tuple(fixed.items())
-
+def binary_function(op: Op) -> Callable[[Any, Any], Any]:
     def function(x1: Any, x2: Any, /) -> Any:
-        return apply_to(op, [x1, x2], attrs)
+        return apply_to(op, [x1, x2], ())
 
     return function
 

@@ -74,9 +74,9 @@ def _median(
     return statistics.median(a, axis, keepdims=keepdims)
 
 
-def _require_floating(*operands: Any) -> None:
+def _require_floating(operand: Any) -> None:
     """For a function that would make floats of integers where NumPy keeps them."""
-    require(any(dtypes.is_inexact(each.dtype) for each in as_handles(operands, "numpy")), "integers")
+    require(dtypes.is_inexact(as_handles([operand], "numpy")[0].dtype), "integers")
 
 
 def _ranking(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
