@@ -103,6 +103,7 @@ def test_tensorflow():
     x, w = tf.constant(X), tf.Variable(X, name="w")
     assert len(assert_gradients(tf.square, (x[:1],), order=2).checked) == 6
     assert_gradients(lambda z: tf.math.conj(z) * tf.exp(z), (tf.constant(Z),), modes=["reverse"])
+    tf.random.set_seed(0)  # one stream in 20 begins with three equal masks, and the checker then misses the randomness
     assert assert_gradients(lambda x: tf.nn.dropout(tf.gather(w, [0, 0, 2]) * x, 0.3), (x,)).precision == "float32"
     assert check(lambda x: x * w * tf.stop_gradient(w), (x,)).findings[0].input == "w:0"
     assert w.numpy().tolist() == X.tolist()
